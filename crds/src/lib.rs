@@ -1,0 +1,1 @@
+//! The cachecar resource types, and their compilation into a sidecar's config.

@@ -1,0 +1,1 @@
+//! The exact tier: answers by key, in memory and in Redis.

@@ -1,0 +1,1 @@
+//! Guardrail chains: the checks and edits on prompts, answers and streams.

@@ -1,0 +1,1 @@
+//! Routing to providers: retries, breakers, translation and prompt-cache planning.

@@ -1,0 +1,1 @@
+//! The semantic tier: embedders, the verifier and vector stores.

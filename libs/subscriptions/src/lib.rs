@@ -1,0 +1,1 @@
+//! Paired subscription files, kept consistent on a shared volume.

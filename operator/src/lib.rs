@@ -1,0 +1,1 @@
+//! The cachecar Kubernetes operator.

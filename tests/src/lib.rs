@@ -1,0 +1,1 @@
+//! Black-box tests, and the servers that they run against.
