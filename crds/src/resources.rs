@@ -1,0 +1,147 @@
+//! The input to compilation: objects from a cluster or from files, not yet checked.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::value::Secret;
+
+/// Without this opt-in, the right to edit a CacheConfig would be the right to read every Secret
+/// beside it.
+pub const SECRET_LABEL: &str = "cachecar.dev/secret";
+
+#[derive(Clone, Default)]
+pub struct Resources {
+    pub cache_configs: BTreeMap<Name, Resource>,
+    pub chains: BTreeMap<Name, Resource>,
+    /// Their names have an empty namespace.
+    pub cluster_chains: BTreeMap<Name, Resource>,
+    pub secrets: BTreeMap<Name, Data>,
+    pub config_maps: BTreeMap<Name, Data>,
+    /// Each namespace's labels, for the selectors of cluster chains.
+    pub namespaces: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    CacheConfig,
+    GuardrailChain,
+    ClusterGuardrailChain,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A cachecar resource. Its spec stays untyped so that a fault in it is reported, not fatal.
+#[derive(Clone)]
+pub struct Resource {
+    pub kind: Kind,
+    pub name: Name,
+    /// `metadata.generation`; 0 outside a cluster.
+    pub generation: i64,
+    pub file: Option<String>,
+    pub spec: Value,
+}
+
+/// A Secret or a ConfigMap.
+#[derive(Clone, Default)]
+pub struct Data {
+    pub labels: BTreeMap<String, String>,
+    pub values: BTreeMap<String, Vec<u8>>,
+}
+
+/// One key of a Secret or a ConfigMap.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRef {
+    /// The object's name.
+    pub name: String,
+    /// The key within its data.
+    pub key: String,
+}
+
+impl Resources {
+    /// A secret without the whitespace around it: `echo key | base64` leaves a newline.
+    pub fn secret(&self, namespace: &str, reference: &KeyRef) -> Result<Secret, String> {
+        let name = &reference.name;
+        let secret = self
+            .secrets
+            .get(&Name::new(namespace, name))
+            .filter(|secret| {
+                secret
+                    .labels
+                    .get(SECRET_LABEL)
+                    .is_some_and(|value| value == "true")
+            })
+            .ok_or_else(|| {
+                format!("Secret `{name}` is missing, or lacks the label {SECRET_LABEL}: \"true\"")
+            })?;
+        match secret.text("Secret", reference)?.trim() {
+            "" => Err(format!(
+                "key `{}` of Secret `{name}` is empty",
+                reference.key
+            )),
+            text => Ok(Secret::new(text)),
+        }
+    }
+
+    pub fn config_map(&self, namespace: &str, reference: &KeyRef) -> Result<&str, String> {
+        self.config_maps
+            .get(&Name::new(namespace, &reference.name))
+            .ok_or_else(|| format!("ConfigMap `{}` is missing", reference.name))?
+            .text("ConfigMap", reference)
+    }
+}
+
+impl Data {
+    fn text(&self, kind: &str, KeyRef { name, key }: &KeyRef) -> Result<&str, String> {
+        let bytes = self
+            .values
+            .get(key)
+            .ok_or_else(|| format!("{kind} `{name}` has no key `{key}`"))?;
+        let text = str::from_utf8(bytes)
+            .map_err(|_| format!("key `{key}` of {kind} `{name}` is not UTF-8 text"))?;
+        Ok(text.trim_start_matches('\u{feff}'))
+    }
+}
+
+/// Every object under a field named `field`, such as `secretKeyRef`, with its field path.
+pub fn references<'a>(spec: &'a Value, field: &str) -> Vec<(String, &'a Value)> {
+    fn walk<'a>(value: &'a Value, path: &str, field: &str, found: &mut Vec<(String, &'a Value)>) {
+        for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+            walk(item, &format!("{path}[{index}]"), field, found);
+        }
+        for (name, member) in value.as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if name == field && member.is_object() {
+                found.push((path, member));
+            } else {
+                walk(member, &path, field, found);
+            }
+        }
+    }
+    let mut found = Vec::new();
+    walk(spec, "spec", field, &mut found);
+    found
+}

@@ -1,0 +1,127 @@
+//! The spec of a CacheConfig. Field comments here become the text of `kubectl explain`.
+//!
+//! A field that may be left out is an `Option` or a collection, and its default lives in an
+//! accessor. That keeps unset fields out of the compiled config, which older sidecars must read.
+
+pub mod exact;
+pub mod limits;
+pub mod providers;
+pub mod semantic;
+pub mod sidecar;
+pub mod subscriptions;
+pub mod telemetry;
+pub mod usage;
+pub mod workflows;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Problems;
+use crate::value::SecretRef;
+
+/// How the sidecars of the pods that name this config route, guard and cache LLM calls.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CacheConfigSpec {
+    /// The hosts that prompts may go to. A model name that is not in `models` goes to the first
+    /// provider that natively speaks the endpoint.
+    #[schemars(length(min = 1, max = 64))]
+    pub providers: Vec<providers::Provider>,
+    /// Virtual models: names that stand for an ordered list of targets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub models: Vec<providers::Model>,
+    /// Retries, timeouts and breakers for calls to providers.
+    pub failover: Option<providers::Failover>,
+    /// The planner that turns on each provider's own prompt cache.
+    pub prompt_cache: Option<providers::PromptCache>,
+    /// The GuardrailChain, in this namespace, for requests whose workflow names none.
+    pub guardrail_chain: Option<String>,
+    /// Routes that are served unchecked although a chain is in force, such as `/v1/files`. Each
+    /// covers the paths below it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unguarded_routes: Vec<String>,
+    /// Settings for some requests. One workflow wins: the deepest user path, then a model match,
+    /// then a provider match.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub workflows: Vec<workflows::Workflow>,
+    /// The exact tier. Omitted: memory only, for one hour.
+    pub exact: Option<exact::Exact>,
+    /// The semantic tier. Omitted: off.
+    pub semantic: Option<semantic::Semantic>,
+    /// Part of every key. Changing it flushes both tiers.
+    pub salt: Option<String>,
+    /// Top-level request fields that are left out of the key, such as `user` or `metadata`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_fields: Vec<String>,
+    /// What else keeps callers' answers apart.
+    pub partition_by: Option<workflows::PartitionBy>,
+    /// Bounds on what the sidecar holds in memory.
+    pub limits: Option<limits::Limits>,
+    /// PEM certificates of private authorities, trusted for providers and stores beside the
+    /// system's.
+    pub ca_bundle: Option<SecretRef>,
+    /// Access to the `/admin` routes.
+    pub admin: Option<Admin>,
+    /// Token prices, for usage and savings. An unpriced model costs null.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prices: Vec<usage::Price>,
+    /// Where usage is recorded. Omitted: SQLite in each pod.
+    pub usage: Option<usage::Usage>,
+    /// Where traces, metrics and logs go. Omitted: as the `OTEL_*` variables say.
+    pub telemetry: Option<telemetry::Telemetry>,
+    /// Subscription files on a shared volume. Omitted: off.
+    pub subscriptions: Option<subscriptions::Subscriptions>,
+    /// The injected container. A change reaches a pod when it restarts.
+    pub sidecar: Option<sidecar::Sidecar>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Admin {
+    /// The bearer key. Omitted: the operator generates one; outside a cluster, loopback needs none.
+    pub key: Option<SecretRef>,
+}
+
+/// Without these in the key, one prompt would get another's answer.
+const NEVER_IGNORED: [&str; 9] = [
+    "model",
+    "messages",
+    "input",
+    "system",
+    "instructions",
+    "stream",
+    "state",
+    "questions",
+    "request",
+];
+
+impl CacheConfigSpec {
+    pub(crate) fn validate(&self, problems: &mut Problems<'_>) {
+        for (index, field) in self.ignore_fields.iter().enumerate() {
+            if NEVER_IGNORED.contains(&field.as_str()) {
+                let cause = format!("`{field}` decides the answer, so it must stay in the key");
+                problems.invalid(format!("spec.ignoreFields[{index}]"), cause);
+            }
+        }
+        for (index, route) in self.unguarded_routes.iter().enumerate() {
+            if route
+                .strip_prefix("/v1/")
+                .is_none_or(|rest| rest.is_empty() || rest.ends_with('/'))
+            {
+                let cause = "must be a path below /v1 with no slash at its end, such as /v1/files";
+                problems.invalid(format!("spec.unguardedRoutes[{index}]"), cause);
+            }
+        }
+        providers::validate(self, problems);
+        workflows::validate(self, problems);
+        exact::validate(self, problems);
+        semantic::validate(self, problems);
+        limits::validate(self, problems);
+        usage::validate(self, problems);
+        telemetry::validate(self, problems);
+        subscriptions::validate(self, problems);
+        sidecar::validate(self, problems);
+    }
+}

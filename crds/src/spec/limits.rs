@@ -1,0 +1,42 @@
+//! `spec.limits`: bounds on what the sidecar holds in memory.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::CacheConfigSpec;
+use crate::Problems;
+use crate::value::ByteSize;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// The largest request body, before and after decompression. Default: 32Mi.
+    pub request_body: Option<ByteSize>,
+    /// The largest answer that is stored. A larger one is still delivered. Default: 4Mi.
+    pub stored_answer: Option<ByteSize>,
+    /// The total of request bodies and recorded answers held at once. Past it, new requests get
+    /// 503 and answers are not stored. Default: 64Mi, or twice `requestBody` if that is more.
+    pub buffered: Option<ByteSize>,
+}
+
+impl Limits {
+    pub fn request_body(&self) -> usize {
+        self.request_body.map_or(32 << 20, |size| size.0)
+    }
+
+    pub fn stored_answer(&self) -> usize {
+        self.stored_answer.map_or(4 << 20, |size| size.0)
+    }
+
+    pub fn buffered(&self) -> usize {
+        let default = self.request_body().saturating_mul(2).max(64 << 20);
+        self.buffered.map_or(default, |size| size.0)
+    }
+}
+
+pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    let limits = spec.limits.unwrap_or_default();
+    if limits.buffered() < limits.request_body() {
+        problems.invalid("spec.limits.buffered", "must be at least `requestBody`");
+    }
+}

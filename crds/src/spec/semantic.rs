@@ -1,0 +1,13 @@
+//! `spec.semantic`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::CacheConfigSpec;
+use crate::Problems;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Semantic {}
+
+pub(super) fn validate(_spec: &CacheConfigSpec, _problems: &mut Problems<'_>) {}

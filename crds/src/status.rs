@@ -1,0 +1,1 @@
+//! What the operator reports on each resource.

@@ -1,0 +1,132 @@
+//! Small value types that several parts of a spec use.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::KeyRef;
+
+/// A length of time such as `90s` or `1h30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Duration(pub std::time::Duration);
+
+/// Keeps sums of durations and instants far from overflow.
+const LONGEST: std::time::Duration = std::time::Duration::from_hours(24 * 3650);
+
+impl TryFrom<String> for Duration {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match humantime::parse_duration(&text) {
+            Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
+            Ok(_) => Err(format!("`{text}` is longer than 3650d")),
+            Err(error) => Err(format!(
+                "`{text}` is not a duration such as 100ms or 1h: {error}"
+            )),
+        }
+    }
+}
+
+impl From<Duration> for String {
+    fn from(duration: Duration) -> Self {
+        humantime::format_duration(duration.0).to_string()
+    }
+}
+
+impl JsonSchema for Duration {
+    fn schema_name() -> Cow<'static, str> {
+        "Duration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "maxLength": 32, "pattern": "^([0-9]+(ms|s|m|h|d))+$"})
+    }
+}
+
+/// A number of bytes such as `64Mi`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "NumberOrText")]
+pub struct ByteSize(pub usize);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a size such as 64Mi")]
+enum NumberOrText {
+    Number(usize),
+    Text(String),
+}
+
+impl TryFrom<NumberOrText> for ByteSize {
+    type Error = String;
+
+    fn try_from(value: NumberOrText) -> Result<Self, String> {
+        let text = match value {
+            NumberOrText::Number(bytes) => return Ok(Self(bytes)),
+            NumberOrText::Text(text) => text,
+        };
+        let digits = text.trim_end_matches(char::is_alphabetic);
+        let unit = match &text[digits.len()..] {
+            "" => Some(1),
+            "k" => Some(1_000),
+            "M" => Some(1_000_000),
+            "G" => Some(1_000_000_000),
+            "Ki" => Some(1 << 10),
+            "Mi" => Some(1 << 20),
+            "Gi" => Some(1 << 30),
+            _ => None,
+        };
+        unit.and_then(|unit| digits.parse::<usize>().ok()?.checked_mul(unit))
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a size such as 512Ki or 64Mi"))
+    }
+}
+
+impl JsonSchema for ByteSize {
+    fn schema_name() -> Cow<'static, str> {
+        "ByteSize".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]+(k|M|G|Ki|Mi|Gi)?$"})
+    }
+}
+
+/// A value that is kept in a Secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SecretRef {
+    /// A key of a Secret in this namespace. The Secret must be labelled
+    /// `cachecar.dev/secret: "true"`.
+    pub secret_key_ref: KeyRef,
+}
+
+/// The text of a secret. It prints as a placeholder.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+/// What a cache tier does with an answer that it finds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum TierMode {
+    #[default]
+    Serve,
+    Shadow,
+}

@@ -1,0 +1,207 @@
+//! JSON that remembers where each value sits in its source text.
+//!
+//! A gateway must read a body, hash its meaning and change one value, all without disturbing the
+//! other bytes: provider prompt caches match on them. A tree of values would lose those bytes, so
+//! a [`Json`] keeps the text and an index into it.
+
+mod canonical;
+mod edit;
+mod parse;
+mod string;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+pub use canonical::{Order, write_canonical};
+pub use edit::Edits;
+pub use parse::{JsonError, MAX_DEPTH, MAX_VALUES};
+
+/// A valid JSON text with no duplicate member names.
+#[derive(Clone)]
+pub struct Json {
+    text: Bytes,
+    /// Values and member names in source order; a container comes before its contents.
+    index: Vec<Slot>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    kind: Kind,
+    has_escapes: bool,
+    start: u32,
+    end: u32,
+    /// The first slot after this value and its contents.
+    next: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl Json {
+    pub fn parse(text: impl Into<Bytes>) -> Result<Self, JsonError> {
+        let text = text.into();
+        let index = parse::index(&text)?;
+        Ok(Self { text, index })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { json: self, at: 0 }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.text
+    }
+}
+
+// Bodies hold prompts, so a stray `{:?}` must not print one.
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Json({} bytes)", self.text.len())
+    }
+}
+
+/// One value in a [`Json`]. Asking it for the wrong type yields `None` or nothing to iterate.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    json: &'a Json,
+    at: u32,
+}
+
+impl<'a> Node<'a> {
+    pub fn kind(self) -> Kind {
+        self.slot().kind
+    }
+
+    /// Where the value sits in the source text, quotes and brackets included.
+    pub fn span(self) -> Range<usize> {
+        self.slot().start as usize..self.slot().end as usize
+    }
+
+    /// The value as it was written.
+    pub fn raw(self) -> &'a [u8] {
+        &self.json.text[self.span()]
+    }
+
+    /// A member's value. Both APIs treat `null` as unset, so it is `None` here too.
+    pub fn get(self, name: &str) -> Option<Node<'a>> {
+        self.members()
+            .find(|(key, _)| key.is(name))
+            .map(|(_, value)| value)
+            .filter(|value| value.kind() != Kind::Null)
+    }
+
+    /// Follows member names down from this value.
+    pub fn at(self, path: &[&str]) -> Option<Node<'a>> {
+        path.iter().try_fold(self, |node, name| node.get(name))
+    }
+
+    /// A member's value, if that is a string.
+    pub fn text(self, name: &str) -> Option<Cow<'a, str>> {
+        self.get(name)?.as_str()
+    }
+
+    /// The items of a member, if that is an array.
+    pub fn list(self, name: &str) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        self.get(name).into_iter().flat_map(Node::items)
+    }
+
+    /// An object's names and values, in source order.
+    pub fn members(self) -> impl Iterator<Item = (Node<'a>, Node<'a>)> + use<'a> {
+        let mut children = self.children(Kind::Object);
+        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        self.children(Kind::Array)
+    }
+
+    /// A string with its escapes decoded. Half a surrogate pair becomes replacement characters.
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        if self.kind() != Kind::String {
+            return None;
+        }
+        Some(match self.decoded() {
+            Cow::Borrowed(bytes) => string::to_text(bytes),
+            Cow::Owned(bytes) => Cow::Owned(
+                String::from_utf8(bytes)
+                    .unwrap_or_else(|error| string::to_text(error.as_bytes()).into_owned()),
+            ),
+        })
+    }
+
+    /// Whether this is the given string.
+    pub fn is(self, text: &str) -> bool {
+        self.kind() == Kind::String && *self.decoded() == *text.as_bytes()
+    }
+
+    pub fn as_bool(self) -> Option<bool> {
+        (self.kind() == Kind::Bool).then(|| self.raw() == b"true")
+    }
+
+    pub fn as_u64(self) -> Option<u64> {
+        self.number()?.parse().ok()
+    }
+
+    pub fn as_f64(self) -> Option<f64> {
+        self.number()?.parse().ok()
+    }
+
+    fn number(self) -> Option<&'a str> {
+        (self.kind() == Kind::Number).then(|| str::from_utf8(self.raw()).ok())?
+    }
+
+    fn decoded(self) -> Cow<'a, [u8]> {
+        self.slot().decoded(&self.json.text)
+    }
+
+    fn slot(self) -> &'a Slot {
+        &self.json.index[self.at as usize]
+    }
+
+    fn children(self, of: Kind) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        let json = self.json;
+        let mut at = self.at + 1;
+        let end = if self.kind() == of {
+            self.slot().next
+        } else {
+            at
+        };
+        std::iter::from_fn(move || {
+            let child = (at < end).then_some(Node { json, at })?;
+            at = child.slot().next;
+            Some(child)
+        })
+    }
+}
+
+impl Slot {
+    /// What stands between a string's quotes.
+    fn inner<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        &text[self.start as usize + 1..self.end as usize - 1]
+    }
+
+    fn decoded<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        let inner = self.inner(text);
+        if !self.has_escapes {
+            return Cow::Borrowed(inner);
+        }
+        let mut decoded = Vec::with_capacity(inner.len());
+        string::decode(inner, &mut |piece| decoded.extend_from_slice(piece));
+        Cow::Owned(decoded)
+    }
+}
+
+/// Writes text as a JSON string.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

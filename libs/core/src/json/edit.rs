@@ -1,0 +1,106 @@
+//! Changes to a JSON text that leave every other byte alone.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{Json, JsonError, Node, quote};
+
+/// A batch of changes to one [`Json`]. Each `value` is JSON text; changes must not overlap.
+pub struct Edits<'a> {
+    json: &'a Json,
+    splices: Vec<(Range<usize>, Vec<u8>)>,
+}
+
+impl<'a> Edits<'a> {
+    pub fn new(json: &'a Json) -> Self {
+        Self {
+            json,
+            splices: Vec::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.splices.is_empty()
+    }
+
+    pub fn replace(&mut self, node: Node<'a>, value: impl Into<Vec<u8>>) {
+        self.splices.push((node.span(), value.into()));
+    }
+
+    /// Replaces an object's member, or adds it at the end.
+    pub fn set(&mut self, object: Node<'a>, name: &str, value: &str) {
+        match object.members().find(|(key, _)| key.is(name)) {
+            Some((_, old)) => self.replace(old, value),
+            None => self.append(object, &format!("{}:{value}", quote(name))),
+        }
+    }
+
+    /// Adds a last item to an array.
+    pub fn append(&mut self, container: Node<'a>, value: &str) {
+        let close = container.span().end - 1;
+        let at = close..close;
+        let follows = container.slot().next > container.at + 1
+            || self.splices.iter().any(|(span, _)| *span == at);
+        let comma = if follows { "," } else { "" };
+        self.splices.push((at, format!("{comma}{value}").into()));
+    }
+
+    /// Adds an item to an array, ahead of one that it has.
+    pub fn insert_before(&mut self, item: Node<'a>, value: &str) {
+        let start = item.span().start;
+        self.splices
+            .push((start..start, format!("{value},").into()));
+    }
+
+    /// Removes the members whose names `unwanted` picks. One call for each object.
+    pub fn remove_members(&mut self, object: Node<'a>, unwanted: impl Fn(Node<'a>) -> bool) {
+        let members = object.members();
+        self.remove(
+            members.map(|(key, value)| (key.span().start..value.span().end, unwanted(key))),
+        );
+    }
+
+    /// Removes the items that `unwanted` picks. One call for each array.
+    pub fn remove_items(&mut self, array: Node<'a>, unwanted: impl Fn(Node<'a>) -> bool) {
+        self.remove(array.items().map(|item| (item.span(), unwanted(item))));
+    }
+
+    /// Each child goes with the comma before it; the first that stays then loses its own.
+    fn remove(&mut self, children: impl Iterator<Item = (Range<usize>, bool)>) {
+        let mut previous_end = None;
+        let mut kept_any = false;
+        for (span, unwanted) in children {
+            if unwanted {
+                self.splices
+                    .push((previous_end.unwrap_or(span.start)..span.end, Vec::new()));
+            } else if let Some(end) = previous_end.filter(|_| !kept_any) {
+                self.splices.push((end..span.start, Vec::new()));
+            }
+            kept_any |= !unwanted;
+            previous_end = Some(span.end);
+        }
+    }
+
+    pub fn into_bytes(mut self) -> Bytes {
+        let text = self.json.bytes();
+        if self.is_empty() {
+            return text.clone();
+        }
+        self.splices.sort_by_key(|(span, _)| (span.start, span.end));
+        let added: usize = self.splices.iter().map(|(_, value)| value.len()).sum();
+        let mut edited = Vec::with_capacity(text.len() + added);
+        let mut copied = 0;
+        for (span, value) in &self.splices {
+            edited.extend_from_slice(&text[copied..span.start]);
+            edited.extend_from_slice(value);
+            copied = span.end;
+        }
+        edited.extend_from_slice(&text[copied..]);
+        edited.into()
+    }
+
+    pub fn into_json(self) -> Result<Json, JsonError> {
+        Json::parse(self.into_bytes())
+    }
+}

@@ -1,0 +1,147 @@
+//! Server-sent events, cut into frames that keep their bytes.
+
+use std::borrow::Cow;
+
+use bytes::{Bytes, BytesMut};
+
+use crate::json::{Json, JsonError};
+
+/// One event as it was sent, with the blank line that ends it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Frame(Bytes);
+
+impl Frame {
+    pub fn new(event: Option<&str>, data: &[u8]) -> Self {
+        let mut frame = Vec::with_capacity(data.len() + 48);
+        if let Some(event) = event {
+            frame.extend_from_slice(format!("event: {event}\n").as_bytes());
+        }
+        for line in data.split(|&byte| byte == b'\n') {
+            frame.extend_from_slice(b"data: ");
+            frame.extend_from_slice(line);
+            frame.push(b'\n');
+        }
+        frame.push(b'\n');
+        Self(frame.into())
+    }
+
+    /// The marker that ends a chat stream.
+    pub fn done() -> Self {
+        Self(Bytes::from_static(b"data: [DONE]\n\n"))
+    }
+
+    /// A comment, which clients ignore. It keeps an idle connection open.
+    pub fn keep_alive() -> Self {
+        Self(Bytes::from_static(b": keep-alive\n\n"))
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
+    pub fn event(&self) -> Option<&str> {
+        str::from_utf8(self.field("event").last()?).ok()
+    }
+
+    /// The `data` lines, joined. `None` for a frame that has none, such as a comment.
+    pub fn data(&self) -> Option<Cow<'_, [u8]>> {
+        let mut lines = self.field("data");
+        let mut data = Cow::Borrowed(lines.next()?);
+        for line in lines {
+            data.to_mut().push(b'\n');
+            data.to_mut().extend_from_slice(line);
+        }
+        Some(data)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.data()
+            .is_some_and(|data| data.trim_ascii() == b"[DONE]")
+    }
+
+    /// The data as JSON. `None` for a frame with no data, and for `[DONE]`.
+    pub fn json(&self) -> Option<Result<Json, JsonError>> {
+        let data = self
+            .data()
+            .filter(|data| !matches!(data.trim_ascii(), b"" | b"[DONE]"))?;
+        Some(Json::parse(match data {
+            Cow::Borrowed(data) => self.0.slice_ref(data),
+            Cow::Owned(data) => data.into(),
+        }))
+    }
+
+    /// The values of the lines with this field name.
+    pub fn field<'a>(&'a self, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
+        let text = self
+            .0
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.0);
+        let mut start = 0;
+        memchr::memchr2_iter(b'\n', b'\r', text)
+            .chain([text.len()])
+            .filter_map(move |end| {
+                let line = &text[std::mem::replace(&mut start, end + 1)..end];
+                let value = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
+                Some(value.strip_prefix(b" ").unwrap_or(value))
+            })
+    }
+}
+
+/// Finds frames in bytes that arrive in pieces of any size. Together the frames are those bytes.
+#[derive(Default)]
+pub struct Splitter {
+    pending: BytesMut,
+    /// How far `pending` is known to hold no blank line, and where its open line starts.
+    scanned: usize,
+    line_start: usize,
+}
+
+impl Splitter {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
+    }
+
+    /// The size of the unfinished frame, once [`Self::next_frame`] has returned `None`.
+    pub fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn next_frame(&mut self) -> Option<Frame> {
+        while let Some(found) = memchr::memchr2(b'\n', b'\r', &self.pending[self.scanned..]) {
+            let at = self.scanned + found;
+            let end = match self.pending[at..] {
+                [b'\r'] => {
+                    // The next piece may start with this line ending's `\n`.
+                    self.scanned = at;
+                    return None;
+                }
+                [b'\r', b'\n', ..] => at + 2,
+                _ => at + 1,
+            };
+            if at == self.line_start {
+                (self.scanned, self.line_start) = (0, 0);
+                return Some(Frame(self.pending.split_to(end).freeze()));
+            }
+            (self.scanned, self.line_start) = (end, end);
+        }
+        self.scanned = self.pending.len();
+        None
+    }
+
+    /// What is left at the end of the stream: some servers omit the last blank line.
+    pub fn finish(&mut self) -> Option<Frame> {
+        let rest = std::mem::take(self).pending;
+        (!rest.is_empty()).then(|| Frame(rest.freeze()))
+    }
+}
+
+/// The frames of a whole stream.
+pub fn frames(stream: &[u8]) -> impl Iterator<Item = Frame> + use<> {
+    let mut splitter = Splitter::default();
+    splitter.push(stream);
+    std::iter::from_fn(move || splitter.next_frame().or_else(|| splitter.finish()))
+}

@@ -1,0 +1,1 @@
+//! Test server: vector_stores.
