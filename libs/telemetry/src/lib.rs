@@ -1,1 +1,95 @@
 //! Traces, metrics and logs for the sidecar and the operator.
+
+mod answers;
+mod logs;
+mod metrics;
+mod resource;
+mod traces;
+
+use std::sync::Arc;
+
+use cachecar_core::{Health, Record};
+use cachecar_crds::Config;
+use opentelemetry_sdk::error::OTelSdkError;
+use tracing::subscriber::SetGlobalDefaultError;
+use tracing_subscriber::layer::SubscriberExt;
+
+pub use crate::answers::trace_answer;
+use crate::logs::Logs;
+use crate::metrics::Metrics;
+pub use crate::traces::{inject_trace, request_span};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{variable}: {cause}")]
+    Variable {
+        variable: &'static str,
+        cause: String,
+    },
+    #[error("cannot set up metrics: {0}")]
+    Metrics(#[from] OTelSdkError),
+    #[error("telemetry was started twice")]
+    Started(#[from] SetGlobalDefaultError),
+}
+
+/// The process's telemetry. It outlives every config.
+#[derive(Clone)]
+pub struct Telemetry(Arc<Parts>);
+
+struct Parts {
+    logs: Logs,
+    metrics: Metrics,
+}
+
+impl Telemetry {
+    /// Installs the global subscriber and meter. An instrument made before this records nothing.
+    pub fn start(service: &'static str) -> Result<Self, Error> {
+        let logs = Logs::from_env()?;
+        let subscriber = tracing_subscriber::registry().with(logs.to_stderr());
+        tracing::subscriber::set_global_default(subscriber)?;
+        let metrics = Metrics::install(resource::detect(service))?;
+        Ok(Self(Arc::new(Parts { logs, metrics })))
+    }
+
+    /// Applies `spec.telemetry`, and shows the config's fingerprints in the gauges.
+    pub fn configure(&self, config: &Config) {
+        let spec = config.spec.telemetry.clone().unwrap_or_default();
+        self.0.logs.configure(&spec);
+        self.0.metrics.state.configure(config);
+    }
+
+    /// The body of `/metrics`, in Prometheus's text format 0.0.4.
+    pub fn prometheus(&self) -> String {
+        self.0.metrics.prometheus()
+    }
+
+    /// Counts a request that has ended, and gives its span the closing attributes.
+    pub fn record(&self, record: &Record, span: &tracing::Span) {
+        self.0.metrics.requests.record(record);
+        traces::close(record, span);
+    }
+
+    /// `read` gives the health of the stores and of the targets. It runs at every scrape.
+    pub fn watch_health(
+        &self,
+        read: impl Fn() -> (Vec<Health>, Vec<Health>) + Send + Sync + 'static,
+    ) {
+        self.0.metrics.state.watch_health(Arc::new(read));
+    }
+
+    pub fn loaded(&self, revision: &str) {
+        self.0.metrics.state.loaded(revision);
+    }
+
+    pub fn reload_failed(&self) {
+        self.0.metrics.state.reload_failed();
+    }
+
+    pub async fn shutdown(&self) {}
+}
+
+/// The value of an environment variable. As in OpenTelemetry's rules, an empty one is unset.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
