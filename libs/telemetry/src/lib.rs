@@ -1,9 +1,11 @@
 //! Traces, metrics and logs for the sidecar and the operator.
 
 mod answers;
+mod export;
 mod logs;
 mod metrics;
 mod resource;
+mod sampler;
 mod traces;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use tracing::subscriber::SetGlobalDefaultError;
 use tracing_subscriber::layer::SubscriberExt;
 
 pub use crate::answers::trace_answer;
+use crate::export::Export;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
 pub use crate::traces::{inject_trace, request_span};
@@ -39,22 +42,36 @@ pub struct Telemetry(Arc<Parts>);
 struct Parts {
     logs: Logs,
     metrics: Metrics,
+    export: Export,
 }
 
 impl Telemetry {
     /// Installs the global subscriber and meter. An instrument made before this records nothing.
+    /// Call it inside the runtime, which the exporters use.
     pub fn start(service: &'static str) -> Result<Self, Error> {
         let logs = Logs::from_env()?;
-        let subscriber = tracing_subscriber::registry().with(logs.to_stderr());
+        let resource = resource::detect(service);
+        let metrics = Metrics::install(resource.clone())?;
+        let export = Export::new(resource, metrics.pipeline.clone());
+        let subscriber = tracing_subscriber::registry()
+            .with(logs.to_stderr())
+            .with(export.log_layer(logs.clone()))
+            .with(export.span_layer());
         tracing::subscriber::set_global_default(subscriber)?;
-        let metrics = Metrics::install(resource::detect(service))?;
-        Ok(Self(Arc::new(Parts { logs, metrics })))
+        export.show_health(&metrics.meter);
+        export.configure(None);
+        Ok(Self(Arc::new(Parts {
+            logs,
+            metrics,
+            export,
+        })))
     }
 
     /// Applies `spec.telemetry`, and shows the config's fingerprints in the gauges.
     pub fn configure(&self, config: &Config) {
         let spec = config.spec.telemetry.clone().unwrap_or_default();
         self.0.logs.configure(&spec);
+        self.0.export.configure(Some(config));
         self.0.metrics.state.configure(config);
     }
 
@@ -85,7 +102,10 @@ impl Telemetry {
         self.0.metrics.state.reload_failed();
     }
 
-    pub async fn shutdown(&self) {}
+    /// Sends what is queued. A collector gets one second, and none if it is known to be down.
+    pub async fn shutdown(&self) {
+        self.0.export.shutdown().await;
+    }
 }
 
 /// The value of an environment variable. As in OpenTelemetry's rules, an empty one is unset.

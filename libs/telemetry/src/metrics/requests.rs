@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use cachecar_core::{Endpoint, Outcome, Record};
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{AsyncInstrument, Histogram, Meter};
+use opentelemetry::metrics::{Histogram, Meter};
 use parking_lot::Mutex;
 
+use super::gen_ai::GenAi;
 use super::models::Models;
+use super::views::VIEWS;
 
 /// From a memory hit to a long reasoning stream.
 const SECONDS: [f64; 18] = [
@@ -23,6 +25,7 @@ pub struct Requests {
     table: Arc<Mutex<Table>>,
     duration: Histogram<f64>,
     first_chunk: Histogram<f64>,
+    gen_ai: GenAi,
 }
 
 #[derive(Default)]
@@ -32,26 +35,26 @@ struct Table {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Labels {
-    endpoint: Endpoint,
-    provider: Arc<str>,
-    model: Arc<str>,
-    outcome: Outcome,
-    reason: &'static str,
-    not_stored: Option<&'static str>,
-    status: u16,
+pub struct Labels {
+    pub endpoint: Endpoint,
+    pub provider: Arc<str>,
+    pub model: Arc<str>,
+    pub outcome: Outcome,
+    pub reason: &'static str,
+    pub not_stored: Option<&'static str>,
+    pub status: u16,
 }
 
 /// Floats, as Prometheus has them: no count that a provider reports can overflow one.
 #[derive(Clone, Copy, Default)]
-struct Totals {
-    requests: f64,
-    unpriced: f64,
-    input: f64,
-    output: f64,
-    cache_read: f64,
-    cache_write: f64,
-    cost: Option<f64>,
+pub struct Totals {
+    pub requests: f64,
+    pub unpriced: f64,
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+    pub cost: Option<f64>,
 }
 
 impl Requests {
@@ -79,6 +82,7 @@ impl Requests {
         };
         Self {
             table,
+            gen_ai: GenAi::new(meter),
             duration: seconds(
                 "cachecar.request.duration",
                 "Time from a request's arrival to the end of its answer.",
@@ -91,7 +95,10 @@ impl Requests {
     }
 
     pub fn record(&self, record: &Record) {
-        self.table.lock().add(record);
+        let row = self.table.lock().add(record);
+        if row.went_upstream() && !row.provider.is_empty() {
+            self.gen_ai.record(record, row.model);
+        }
         let labels = [
             KeyValue::new("endpoint", record.endpoint.path()),
             KeyValue::new("outcome", record.outcome.as_str()),
@@ -104,7 +111,7 @@ impl Requests {
 }
 
 impl Table {
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, record: &Record) -> Labels {
         let answered = record.status == 200 && record.outcome != Outcome::Refused;
         let labels = Labels {
             endpoint: record.endpoint,
@@ -115,7 +122,7 @@ impl Table {
             not_stored: record.not_stored,
             status: record.status,
         };
-        let totals = self.rows.entry(labels).or_default();
+        let totals = self.rows.entry(labels.clone()).or_default();
         let tokens = &record.tokens;
         totals.requests += 1.0;
         totals.input += tokens.input as f64;
@@ -127,120 +134,6 @@ impl Table {
             None if answered => totals.unpriced += 1.0,
             None => {}
         }
-    }
-}
-
-impl Labels {
-    /// The provider and the model, and then `more`.
-    fn with<const N: usize>(&self, more: [(&'static str, &'static str); N]) -> Vec<KeyValue> {
-        let mut labels = vec![
-            KeyValue::new("provider", self.provider.clone()),
-            KeyValue::new("model", self.model.clone()),
-        ];
-        labels.extend(more.map(|(key, value)| KeyValue::new(key, value)));
         labels
     }
-
-    /// The tier that served a hit.
-    fn tier(&self) -> Option<&'static str> {
-        match self.outcome {
-            Outcome::ExactHit => Some("exact"),
-            Outcome::SemanticHit => Some("semantic"),
-            Outcome::Miss | Outcome::Bypass | Outcome::Refused => None,
-        }
-    }
-
-    fn went_upstream(&self) -> bool {
-        matches!(self.outcome, Outcome::Miss | Outcome::Bypass)
-    }
 }
-
-/// A counter. What several rows observe under the same labels is added up.
-struct View {
-    name: &'static str,
-    description: &'static str,
-    observe: fn(&Labels, &Totals, &dyn AsyncInstrument<f64>),
-}
-
-static VIEWS: [View; 8] = [
-    View {
-        name: "cachecar.requests",
-        description: "Requests that have ended, by what the cache did and why.",
-        observe: |row, totals, counter| {
-            let mut labels = row.with([
-                ("endpoint", row.endpoint.path()),
-                ("outcome", row.outcome.as_str()),
-                ("reason", row.reason),
-            ]);
-            labels.push(KeyValue::new("status", i64::from(row.status)));
-            counter.observe(totals.requests, &labels);
-        },
-    },
-    View {
-        name: "cachecar.stores.suppressed",
-        description: "Answers to misses that were not stored, by reason.",
-        observe: |row, totals, counter| {
-            if let Some(reason) = row.not_stored {
-                counter.observe(totals.requests, &row.with([("reason", reason)]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.tokens.spent",
-        description: "Tokens that providers billed. Hits are not in it.",
-        observe: |row, totals, counter| {
-            if row.went_upstream() {
-                counter.observe(totals.input, &row.with([("type", "input")]));
-                counter.observe(totals.output, &row.with([("type", "output")]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.tokens.saved",
-        description: "Tokens of the answers that hits replayed.",
-        observe: |row, totals, counter| {
-            if let Some(tier) = row.tier() {
-                let labels = |kind| row.with([("tier", tier), ("type", kind)]);
-                counter.observe(totals.input, &labels("input"));
-                counter.observe(totals.output, &labels("output"));
-            }
-        },
-    },
-    View {
-        name: "cachecar.tokens.provider_cached",
-        description: "Spent input tokens that a provider read from or wrote to its prompt cache.",
-        observe: |row, totals, counter| {
-            if row.went_upstream() {
-                counter.observe(totals.cache_read, &row.with([("type", "read")]));
-                counter.observe(totals.cache_write, &row.with([("type", "write")]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.cost.spent",
-        description: "What providers billed, in the currency of spec.prices. Hits are not in it.",
-        observe: |row, totals, counter| {
-            if let (true, Some(cost)) = (row.went_upstream(), totals.cost) {
-                counter.observe(cost, &row.with([]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.cost.saved",
-        description: "What hits would have cost, in the currency of spec.prices.",
-        observe: |row, totals, counter| {
-            if let (Some(tier), Some(cost)) = (row.tier(), totals.cost) {
-                counter.observe(cost, &row.with([("tier", tier)]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.unpriced.requests",
-        description: "Answered requests that are in neither cost, for want of a price.",
-        observe: |row, totals, counter| {
-            if totals.unpriced > 0.0 {
-                counter.observe(totals.unpriced, &row.with([]));
-            }
-        },
-    },
-];

@@ -1,0 +1,132 @@
+//! The line to a collector. Every export has a deadline, can be abandoned, and reports its fate.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cachecar_core::Breaker;
+use cachecar_crds::spec::telemetry::Signal;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::logs::{LogBatch, LogExporter};
+use opentelemetry_sdk::metrics::Temporality;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::trace::{SpanData, SpanExporter};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::context::TokioContext;
+use tokio_util::sync::CancellationToken;
+
+use super::Error;
+
+const BETWEEN_PROBES: Duration = Duration::from_secs(1);
+
+pub struct Link {
+    runtime: Handle,
+    timeout: Duration,
+    breaker: Breaker,
+    /// What the HTTP client last failed with. The exporter says only "network error".
+    pub cause: Mutex<Option<String>>,
+    pub closed: CancellationToken,
+}
+
+impl Link {
+    pub fn new(signal: Signal, timeout: Duration) -> Result<Self, Error> {
+        Ok(Self {
+            runtime: Handle::try_current()?,
+            timeout,
+            breaker: Breaker::new(format!("otlp/{}", signal.as_str()), 1, Duration::ZERO),
+            cause: Mutex::default(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.breaker.health().up
+    }
+
+    /// Lends the runtime's sockets and timers to work that one of the SDK's threads polls.
+    async fn run(&self, work: impl Future<Output = OTelSdkResult>) -> OTelSdkResult {
+        let work = TokioContext::new(work, self.runtime.clone());
+        let result = self.closed.run_until_cancelled(work).await;
+        result.unwrap_or(Err(OTelSdkError::AlreadyShutdown))
+    }
+
+    async fn send(&self, export: impl Future<Output = OTelSdkResult>) -> OTelSdkResult {
+        let result = tokio::time::timeout(self.timeout, export).await;
+        let result = result.unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
+        let cause = self.cause.lock().take();
+        match &result {
+            Ok(()) => self.breaker.succeeded(),
+            Err(error) => (self.breaker).failed(cause.unwrap_or_else(|| error.to_string())),
+        }
+        result
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.breaker.health().fmt(f)
+    }
+}
+
+#[derive(Debug)]
+pub struct Linked<E> {
+    pub exporter: E,
+    pub link: Arc<Link>,
+}
+
+impl<E: SpanExporter> SpanExporter for Linked<E> {
+    /// After a failure no span is made, so requests pay nothing, until an empty batch gets through.
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let send = |batch| self.link.send(self.exporter.export(batch));
+        let export = async {
+            let result = send(batch).await;
+            if result.is_err() {
+                tracing::callsite::rebuild_interest_cache();
+                while !self.link.is_up() {
+                    tokio::time::sleep(BETWEEN_PROBES).await;
+                    let _ = send(Vec::new()).await;
+                }
+                tracing::callsite::rebuild_interest_cache();
+            }
+            result
+        };
+        self.link.run(export).await
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
+
+impl<E: LogExporter> LogExporter for Linked<E> {
+    async fn export(&self, batch: LogBatch<'_>) -> OTelSdkResult {
+        let export = self.link.send(self.exporter.export(batch));
+        self.link.run(export).await
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
+
+impl<E: PushMetricExporter> PushMetricExporter for Linked<E> {
+    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        let export = self.link.send(self.exporter.export(metrics));
+        self.link.run(export).await
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.exporter.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn temporality(&self) -> Temporality {
+        self.exporter.temporality()
+    }
+}
