@@ -95,10 +95,14 @@ impl Breaker {
         None
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().open_until.is_none()
+    }
+
     pub fn health(&self) -> Health {
         Health {
             name: self.name.clone(),
-            up: self.state.lock().open_until.is_none(),
+            up: self.is_closed(),
         }
     }
 }

@@ -12,6 +12,9 @@ use crate::{Key, KeyHasher, Tokens};
 /// header as a big-endian u32, that header, and the body.
 const FORMAT: &[u8] = b"cachecar-entry/1\n";
 
+/// How far ahead of the reader's clock the writer's may be. Past that, an entry's age is unknown.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
@@ -38,7 +41,7 @@ impl Entry {
 
     /// Whether the entry is younger than both its own TTL and the reader's limit.
     pub fn is_fresh(&self, now: SystemTime, max_age: Duration) -> bool {
-        self.age(now) < self.ttl.min(max_age)
+        self.age(now) < self.ttl.min(max_age) && self.stored_at <= now + CLOCK_SKEW
     }
 
     pub fn encode(&self) -> Vec<u8> {

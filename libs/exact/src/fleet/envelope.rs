@@ -1,0 +1,131 @@
+//! How entries look in Redis: their names, compression and seal.
+//!
+//! ```text
+//! name     PREFIX SCOPE :entry: ID      ID is the key, or with a seal a keyed hash of it
+//! value    sealed | packed
+//! sealed   "cachecar-sealed/1\n" NONCE AES-256-GCM(packed)
+//! packed   "cachecar-zstd/1\n" zstd(entry) | entry
+//! ```
+
+use cachecar_core::{Entry, Key, KeyHasher};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::hmac;
+use ring::rand::{self, SystemRandom};
+
+use crate::settings;
+
+const SEALED: &[u8] = b"cachecar-sealed/1\n";
+const COMPRESSED: &[u8] = b"cachecar-zstd/1\n";
+
+/// Below this, compression costs a hit more than it saves.
+const COMPRESS_FROM: usize = 4 << 10;
+
+pub struct Envelope {
+    /// The start of every name of this scope.
+    stem: String,
+    secret: Option<hmac::Key>,
+    largest: usize,
+}
+
+impl Envelope {
+    pub fn new(settings: &settings::Redis) -> Self {
+        let scope = KeyHasher::default()
+            .part(&settings.scope.installation)
+            .part(&settings.scope.namespace)
+            .part(&settings.scope.name)
+            .finish();
+        let secret = settings.encryption_key.as_ref();
+        Self {
+            stem: format!("{}{}", settings.key_prefix, &scope.to_string()[..24]),
+            secret: secret.map(|text| hmac::Key::new(hmac::HMAC_SHA256, text.expose().as_bytes())),
+            largest: settings.largest_entry,
+        }
+    }
+
+    /// The most bytes that a value may have, packed or not.
+    pub fn largest(&self) -> usize {
+        self.largest
+    }
+
+    pub fn name_of(&self, what: &str) -> String {
+        format!("{}:{what}", self.stem)
+    }
+
+    pub fn entry_name(&self, key: &Key) -> String {
+        format!("{}:entry:{}", self.stem, self.id(key))
+    }
+
+    pub fn lease_name(&self, key: &Key) -> String {
+        format!("{}:lease:{}", self.stem, self.id(key))
+    }
+
+    /// The glob that matches this scope's entries and no other's.
+    pub fn entry_pattern(&self) -> String {
+        let escaped = self.stem.chars().flat_map(|letter| {
+            let backslash = r"\*?[]".contains(letter).then_some('\\');
+            backslash.into_iter().chain([letter])
+        });
+        format!("{}:entry:*", String::from_iter(escaped))
+    }
+
+    /// A plain key would let a reader of Redis confirm a guess at a prompt.
+    fn id(&self, key: &Key) -> Key {
+        self.derive(b"name", &key.0).map_or(*key, Key)
+    }
+
+    pub fn close(&self, name: &str, entry: &Entry) -> Vec<u8> {
+        let mut packed = pack(entry.encode());
+        let Some(cipher) = self.cipher(name) else {
+            return packed;
+        };
+        let nonce = rand::generate(&SystemRandom::new()).expect("the system has randomness");
+        let nonce: [u8; NONCE_LEN] = nonce.expose();
+        let unique = Nonce::assume_unique_for_key(nonce);
+        cipher
+            .seal_in_place_append_tag(unique, Aad::from(SEALED), &mut packed)
+            .expect("an entry is far below the cipher's limit");
+        [SEALED, &nonce, &packed].concat()
+    }
+
+    /// `None` for a value that is damaged, too large, of another version, or not sealed for `name`.
+    pub fn open(&self, name: &str, mut value: Vec<u8>) -> Option<Entry> {
+        if let Some(cipher) = self.cipher(name) {
+            let nonce = Nonce::assume_unique_for_key(*value.strip_prefix(SEALED)?.first_chunk()?);
+            let text = SEALED.len() + NONCE_LEN..;
+            let opened = cipher.open_within(nonce, Aad::from(SEALED), &mut value, text);
+            let length = opened.ok()?.len();
+            value.truncate(length);
+        }
+        if let Some(frame) = value.strip_prefix(COMPRESSED) {
+            let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+            let size = usize::try_from(size).ok()?.min(self.largest);
+            value = zstd::bulk::decompress(frame, size).ok()?;
+        }
+        Entry::decode(value.into())
+    }
+
+    /// Each name has a key of its own. That binds a value to its name, and no key sees enough
+    /// random nonces for two to collide.
+    fn cipher(&self, name: &str) -> Option<LessSafeKey> {
+        let key = UnboundKey::new(&AES_256_GCM, &self.derive(b"seal", name.as_bytes())?);
+        Some(LessSafeKey::new(key.expect("the key has 256 bits")))
+    }
+
+    fn derive(&self, purpose: &[u8; 4], input: &[u8]) -> Option<[u8; 32]> {
+        let mut context = hmac::Context::with_key(self.secret.as_ref()?);
+        context.update(purpose);
+        context.update(input);
+        let digest = context.sign().as_ref().try_into();
+        Some(digest.expect("SHA-256 has 256 bits"))
+    }
+}
+
+fn pack(bytes: Vec<u8>) -> Vec<u8> {
+    if bytes.len() < COMPRESS_FROM {
+        return bytes;
+    }
+    match zstd::bulk::compress(&bytes, 1) {
+        Ok(frame) if COMPRESSED.len() + frame.len() < bytes.len() => [COMPRESSED, &frame].concat(),
+        _ => bytes,
+    }
+}
