@@ -37,14 +37,14 @@ pub fn compile(
         }
     };
     // The pod's shape is the injector's business, and no reason for a sidecar to reload.
-    let spec = CacheConfigSpec {
+    let mut spec = CacheConfigSpec {
         sidecar: None,
         ..spec
     };
 
     let secrets = resolve_secrets(&spec, resource, resources, &mut problems);
     let last_good = previous.map(|previous| &previous.guardrails);
-    let guardrails = chain::compile_all(&spec, resource, resources, last_good, &mut problems);
+    let guardrails = chain::compile_all(&mut spec, resource, resources, last_good, &mut problems);
     let scope = Scope {
         installation: installation.to_owned(),
         namespace: resource.name.namespace.clone(),

@@ -106,10 +106,7 @@ impl CacheConfigSpec {
             }
         }
         for (index, route) in self.unguarded_routes.iter().enumerate() {
-            if route
-                .strip_prefix("/v1/")
-                .is_none_or(|rest| rest.is_empty() || rest.ends_with('/'))
-            {
+            if !crate::chain::is_route(route) {
                 let cause = "must be a path below /v1 with no slash at its end, such as /v1/files";
                 problems.invalid(format!("spec.unguardedRoutes[{index}]"), cause);
             }

@@ -14,6 +14,9 @@ pub struct Limits {
     pub request_body: Option<ByteSize>,
     /// The largest answer that is stored. A larger one is still delivered. Default: 4Mi.
     pub stored_answer: Option<ByteSize>,
+    /// The largest stream that guardrails hold back to check it whole. A larger one is a fault of
+    /// the steps that wait for it. Default: 16Mi.
+    pub held_answer: Option<ByteSize>,
     /// The total of request bodies and recorded answers held at once. Past it, new requests get
     /// 503 and answers are not stored. Default: 64Mi, or twice `requestBody` if that is more.
     pub buffered: Option<ByteSize>,
@@ -26,6 +29,10 @@ impl Limits {
 
     pub fn stored_answer(&self) -> usize {
         self.stored_answer.map_or(4 << 20, |size| size.0)
+    }
+
+    pub fn held_answer(&self) -> usize {
+        self.held_answer.map_or(16 << 20, |size| size.0)
     }
 
     pub fn buffered(&self) -> usize {

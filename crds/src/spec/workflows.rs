@@ -1,17 +1,149 @@
-//! `spec.workflows`.
+//! `spec.workflows` and `spec.partitionBy`: settings for some requests, and what keeps callers apart.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::CacheConfigSpec;
 use crate::Problems;
+use crate::value::Duration;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Workflow {}
+pub struct Workflow {
+    /// Names the workflow in status, usage and metrics. It is not part of any key.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// The requests that it applies to. Omitted: all.
+    #[serde(rename = "match")]
+    pub when: Option<Match>,
+    /// The GuardrailChain, in this namespace. Omitted: the config's.
+    pub guardrail_chain: Option<String>,
+    /// `false` turns both tiers off. Default: true.
+    pub cache: Option<bool>,
+    /// `false` turns the exact tier off. Default: `cache`.
+    pub exact: Option<bool>,
+    /// `false` turns the semantic tier off. Default: `cache`.
+    pub semantic: Option<bool>,
+    /// How long answers are kept and served. Omitted: the config's.
+    pub ttl: Option<Duration>,
+    /// Takes the place of the config's `partitionBy`.
+    pub partition_by: Option<PartitionBy>,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct PartitionBy {}
+pub struct Match {
+    /// This user path and those below it, by whole segments. Omitted: any.
+    #[schemars(length(max = 512))]
+    pub user_path: Option<String>,
+    /// The name of the provider that the request goes to. Omitted: any.
+    pub provider: Option<String>,
+    /// The model's name, as the app sent it or as it resolves. Omitted: any.
+    pub model: Option<String>,
+}
 
-pub(super) fn validate(_spec: &CacheConfigSpec, _problems: &mut Problems<'_>) {}
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PartitionBy {
+    /// Whether each user path has entries of its own. Default: false.
+    pub user_path: Option<bool>,
+    /// Request headers whose values are part of the key, such as `X-Tenant`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
+}
+
+impl Workflow {
+    pub fn exact(&self) -> bool {
+        self.exact.or(self.cache).unwrap_or(true)
+    }
+
+    pub fn semantic(&self) -> bool {
+        self.semantic.or(self.cache).unwrap_or(true)
+    }
+
+    /// The segments of the user path that it matches; none for any path.
+    pub fn segments(&self) -> Vec<&str> {
+        let path = self.when.as_ref().and_then(|it| it.user_path.as_deref());
+        let segments = path.unwrap_or_default().split('/').map(str::trim);
+        segments.filter(|segment| !segment.is_empty()).collect()
+    }
+
+    pub fn provider(&self) -> Option<&str> {
+        self.when.as_ref()?.provider.as_deref()
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.when.as_ref()?.model.as_deref()
+    }
+}
+
+pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    validate_headers("spec", spec.partition_by.as_ref(), problems);
+    let names = spec.workflows.iter().map(|workflow| workflow.name.as_str());
+    problems.unique("spec.workflows", "name", names);
+    for (index, workflow) in spec.workflows.iter().enumerate() {
+        let path = format!("spec.workflows[{index}]");
+        let at = |field| format!("{path}.{field}");
+        validate_headers(&path, workflow.partition_by.as_ref(), problems);
+        if workflow.name.is_empty() {
+            problems.invalid(at("name"), "must not be empty");
+        }
+        if workflow.ttl.is_some_and(|ttl| ttl.0.is_zero()) {
+            problems.invalid(
+                at("ttl"),
+                "must be more than 0; `cache: false` keeps nothing",
+            );
+        }
+        let is_plain =
+            |it: &&str| !matches!(*it, "." | ".." | "*") && !it.contains(char::is_control);
+        if !workflow.segments().iter().all(is_plain) {
+            let cause = "must have no `.`, `..` or `*` segment; a path covers all below it";
+            problems.invalid(at("match.userPath"), cause);
+        }
+        if let Some(name) = workflow.provider()
+            && !spec.providers.iter().any(|known| known.name == name)
+        {
+            problems.invalid(
+                at("match.provider"),
+                format!("no provider is named `{name}`"),
+            );
+        }
+        let earlier = &spec.workflows[..index];
+        if let Some(rival) = earlier.iter().find(|rival| ties(spec, rival, workflow)) {
+            let cause = format!(
+                "`{}` ties with `{}`: a request can match both, and neither is more specific",
+                workflow.name, rival.name
+            );
+            problems.invalid(at("match"), cause);
+        }
+    }
+}
+
+fn ties(spec: &CacheConfigSpec, one: &Workflow, other: &Workflow) -> bool {
+    // A request for a virtual model goes by that name and by its first target's.
+    let resolves_to = |name: Option<&str>, resolved: Option<&str>| {
+        let model = spec.models.iter().find(|it| Some(&*it.name) == name);
+        model
+            .and_then(|it| it.targets.first())
+            .is_some_and(|target| {
+                Some(&*target.model) == resolved
+                    && one.provider().is_none_or(|it| it == target.provider)
+            })
+    };
+    one.provider() == other.provider()
+        && (one.model() == other.model()
+            || resolves_to(one.model(), other.model())
+            || resolves_to(other.model(), one.model()))
+        && one.segments() == other.segments()
+}
+
+fn validate_headers(path: &str, partition: Option<&PartitionBy>, problems: &mut Problems<'_>) {
+    let is_token =
+        |letter: char| letter.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(letter);
+    for (index, name) in partition.iter().flat_map(|it| &it.headers).enumerate() {
+        if !(1..=256).contains(&name.len()) || !name.chars().all(is_token) {
+            let path = format!("{path}.partitionBy.headers[{index}]");
+            problems.invalid(path, "must be the name of a header, such as X-Tenant");
+        }
+    }
+}

@@ -39,7 +39,20 @@ impl Request {
         if matches!(endpoint, Endpoint::Chat | Endpoint::Messages) {
             request.check_type("messages", Kind::Array, "an array", true)?;
         }
+        request.check_model_spelling()?;
         Ok(request)
+    }
+
+    /// Go servers read `Model` as `model`, so it could pick a model whose workflow never ran.
+    fn check_model_spelling(&self) -> Result<(), ApiError> {
+        let mut names = self.fields().members().map(|(name, _)| name);
+        let is_twin = |name: Cow<'_, str>| name != "model" && name.eq_ignore_ascii_case("model");
+        if names.any(|name| name.as_str().is_some_and(is_twin)) {
+            return Err(
+                ApiError::invalid("`model` must be written in lower case").with_param("model")
+            );
+        }
+        Ok(())
     }
 
     fn check_type(
