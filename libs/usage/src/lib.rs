@@ -1,1 +1,26 @@
 //! The usage ledger: what each request cost or saved, in SQLite or PostgreSQL.
+//!
+//! ```text
+//! Record ──► Tally (memory, bounded) ──each second──► Batch ──► Store ◄── Reports ◄── routes
+//! ```
+//!
+//! Reports read running totals, never the per-request log. So they stay exact when the log sheds,
+//! and their speed does not depend on how many requests there were.
+
+mod batch;
+mod filter;
+mod ledger;
+mod prices;
+mod query;
+mod report;
+mod retention;
+mod routes;
+mod series;
+mod settings;
+mod store;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+pub use ledger::Ledger;
+pub use prices::Prices;

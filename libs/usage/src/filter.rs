@@ -1,0 +1,240 @@
+//! The query string of a usage route.
+
+use std::collections::BTreeMap;
+
+use cachecar_core::{ApiError, UserPath};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+
+use crate::series::DAY;
+
+const DEFAULT_DAYS: u32 = 30;
+const LONGEST_VALUE: usize = 1024;
+const NAMES: [&str; 12] = [
+    "days",
+    "start_date",
+    "end_date",
+    "model",
+    "provider",
+    "user_path",
+    "session_id",
+    "cache_mode",
+    "interval",
+    "search",
+    "limit",
+    "offset",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filter {
+    /// The first and last day, both included, each as its first second. Days are UTC's.
+    pub first_day: i64,
+    pub last_day: i64,
+    pub model: Option<String>,
+    pub provider: Option<String>,
+    pub user_path: Option<UserPath>,
+    pub session_id: Option<String>,
+    pub cache_mode: CacheMode,
+    pub interval: Interval,
+    pub search: Option<String>,
+    pub limit: Option<u32>,
+    pub offset: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheMode {
+    Uncached,
+    Cached,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interval {
+    Minutely,
+    Hourly,
+    Daily,
+    Weekly,
+    Monthly,
+    Yearly,
+}
+
+impl Interval {
+    pub fn is_within_a_day(self) -> bool {
+        matches!(self, Self::Minutely | Self::Hourly)
+    }
+
+    /// Names the interval that a second lies in.
+    pub fn label(self, second: i64) -> String {
+        let format = match self {
+            Self::Minutely => "%Y-%m-%dT%H:%M:00Z",
+            Self::Hourly => "%Y-%m-%dT%H:00:00Z",
+            Self::Daily => "%Y-%m-%d",
+            Self::Weekly => "%G-W%V",
+            Self::Monthly => "%Y-%m",
+            Self::Yearly => "%Y",
+        };
+        let time = Timestamp::from_second(second).unwrap_or_default();
+        time.strftime(format).to_string()
+    }
+}
+
+impl Filter {
+    /// An empty value counts as none. An unknown name is an error, because a misspelt filter
+    /// would pass everyone's totals off as one team's.
+    pub fn parse(query: &str, now: i64) -> Result<Self, ApiError> {
+        let given = Parameters::parse(query)?;
+        let days = given.number("days", 1)?.unwrap_or(DEFAULT_DAYS);
+        let last_day = given.day("end_date")?.unwrap_or(now - now % DAY);
+        let earliest = (last_day - i64::from(days - 1) * DAY).max(0);
+        let first_day = given.day("start_date")?.unwrap_or(earliest);
+        if first_day > last_day {
+            return Err(wrong("start_date", "must not be after `end_date` or today"));
+        }
+        let user_path = given.text("user_path").map(|path| UserPath::parse(&path));
+        let modes = [
+            ("uncached", CacheMode::Uncached),
+            ("cached", CacheMode::Cached),
+            ("all", CacheMode::All),
+        ];
+        let intervals = [
+            ("daily", Interval::Daily),
+            ("weekly", Interval::Weekly),
+            ("monthly", Interval::Monthly),
+            ("yearly", Interval::Yearly),
+            ("hourly", Interval::Hourly),
+            ("minutely", Interval::Minutely),
+        ];
+        let filter = Self {
+            first_day,
+            last_day,
+            model: given.text("model"),
+            provider: given.text("provider"),
+            user_path: (user_path.transpose()).map_err(|error| error.with_param("user_path"))?,
+            session_id: given.text("session_id"),
+            cache_mode: given.choice("cache_mode", &modes)?,
+            interval: given.choice("interval", &intervals)?,
+            search: given.text("search"),
+            limit: given.number("limit", 1)?,
+            offset: given.number("offset", 0)?.unwrap_or(0),
+        };
+        if filter.interval.is_within_a_day()
+            && (filter.path() != "/" || filter.session_id.is_some())
+        {
+            let why = "must be a day or more with `user_path` or `session_id`";
+            return Err(wrong("interval", why));
+        }
+        Ok(filter)
+    }
+
+    pub fn path(&self) -> &str {
+        self.user_path.as_ref().map_or("/", UserPath::as_str)
+    }
+
+    pub fn with_mode(self, cache_mode: CacheMode) -> Self {
+        Self { cache_mode, ..self }
+    }
+}
+
+struct Parameters(BTreeMap<&'static str, String>);
+
+impl Parameters {
+    fn parse(query: &str) -> Result<Self, ApiError> {
+        let mut given = BTreeMap::new();
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            if value.is_empty() {
+                continue;
+            }
+            let Some(known) = NAMES.into_iter().find(|known| *known == name) else {
+                let why = format!("is not a parameter; those are {}", NAMES.join(", "));
+                return Err(wrong(&name[..name.floor_char_boundary(64)], &why));
+            };
+            if value.len() > LONGEST_VALUE || value.contains('\0') {
+                let why = format!("must be at most {LONGEST_VALUE} bytes, with no NUL");
+                return Err(wrong(known, &why));
+            }
+            if given.insert(known, value.into_owned()).is_some() {
+                return Err(wrong(known, "is given twice"));
+            }
+        }
+        Ok(Self(given))
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned()
+    }
+
+    fn number(&self, name: &str, least: u32) -> Result<Option<u32>, ApiError> {
+        let why = format!("must be a whole number from {least} to {}", u32::MAX);
+        self.read(name, &why, |text| {
+            text.parse().ok().filter(|it| *it >= least)
+        })
+    }
+
+    fn day(&self, name: &str) -> Result<Option<i64>, ApiError> {
+        self.read(name, "must be a date such as 2026-01-31", |text| {
+            let midnight = Date::strptime("%Y-%m-%d", text).ok()?.at(0, 0, 0, 0);
+            let second = Offset::UTC.to_timestamp(midnight).ok()?.as_second();
+            (text.len() == "2026-01-31".len()).then_some(second)
+        })
+    }
+
+    /// The first choice is the default.
+    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T, ApiError> {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        let why = format!("must be one of {}", names.join(", "));
+        let index = self.read(name, &why, |text| names.iter().position(|it| *it == text))?;
+        Ok(choices[index.unwrap_or(0)].1)
+    }
+
+    fn read<T>(
+        &self,
+        name: &str,
+        why: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, ApiError> {
+        let value = self.0.get(name);
+        (value.map(|text| parse(text).ok_or_else(|| wrong(name, why)))).transpose()
+    }
+}
+
+pub fn wrong(name: &str, why: &str) -> ApiError {
+    ApiError::invalid(format!("`{name}` {why}")).with_param(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mutated_query_gives_a_sound_filter_or_names_a_parameter() {
+        let valid = "days=7&start_date=2026-01-02&end_date=2026-02-28&user_path=%2Fa%2Fb\
+            &cache_mode=all&interval=weekly&limit=4294967295&offset=0&search=%C3%A9";
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut accepted = 0;
+        for _ in 0..5_000 {
+            let mut query: Vec<char> = valid.chars().collect();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..query.len());
+                match random.choice("&=%-+09é\0.x".chars().collect::<Vec<_>>()) {
+                    Some('x') | None => drop(query.remove(at)),
+                    Some(other) => query[at] = other,
+                }
+            }
+            match Filter::parse(&String::from_iter(query), 1_800_000_000) {
+                Ok(filter) => {
+                    assert!(filter.first_day <= filter.last_day && filter.first_day % DAY == 0);
+                    accepted += 1;
+                }
+                Err(error) => assert!(error.status == 400 && error.param.is_some()),
+            }
+        }
+        assert!(accepted > 100);
+    }
+
+    #[test]
+    fn a_week_belongs_to_its_iso_year() {
+        let new_year = "2027-01-01T12:34:56Z".parse::<Timestamp>().unwrap();
+        assert_eq!(Interval::Weekly.label(new_year.as_second()), "2026-W53");
+    }
+}

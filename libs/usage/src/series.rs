@@ -1,0 +1,197 @@
+//! Running totals, and what each one is a total of.
+
+use std::ops::AddAssign;
+
+use cachecar_core::Record;
+use foldhash::fast::RandomState;
+use indexmap::{Equivalent, IndexMap};
+
+pub const MINUTE: i64 = 60;
+pub const DAY: i64 = 24 * 60 * MINUTE;
+
+/// Stands for the models or sessions that there was no room to tell apart.
+pub const OTHER: &str = "(other)";
+
+/// Subtrees this deep have totals of their own, so that a team's report reads a few rows however
+/// many users it has.
+pub const SUBTREE_DEPTH: usize = 2;
+
+/// Each request is counted once in each grain that it belongs to. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grain {
+    /// By day, for all that lies at or below a path. The root's rows are the grand totals.
+    Subtrees = 0,
+    /// By day and exact user path.
+    Paths = 1,
+    /// By day, user path and session.
+    Sessions = 2,
+    /// By minute, without paths or reasons.
+    Minutes = 3,
+}
+
+/// `Text` is borrowed for a lookup and owned in a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Series<Text> {
+    /// The start of the day or minute, in seconds since 1970.
+    pub starts: i64,
+    pub user_path: Text,
+    pub session_id: Text,
+    pub model: Text,
+    pub provider: Text,
+    pub provider_type: &'static str,
+    pub outcome: &'static str,
+    pub reason: &'static str,
+    pub not_stored: &'static str,
+}
+
+impl<Text> Series<Text> {
+    pub fn map<'a, New>(&'a self, convert: impl Fn(&'a Text) -> New) -> Series<New> {
+        Series {
+            starts: self.starts,
+            user_path: convert(&self.user_path),
+            session_id: convert(&self.session_id),
+            model: convert(&self.model),
+            provider: convert(&self.provider),
+            provider_type: self.provider_type,
+            outcome: self.outcome,
+            reason: self.reason,
+            not_stored: self.not_stored,
+        }
+    }
+}
+
+impl Equivalent<Series<Box<str>>> for Series<&str> {
+    fn equivalent(&self, owned: &Series<Box<str>>) -> bool {
+        *self == owned.map(|text| &**text)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub requests: i64,
+    pub input_tokens: i64,
+    pub output_tokens: i64,
+    pub cache_read_tokens: i64,
+    pub cache_write_tokens: i64,
+    pub input_cost: f64,
+    pub output_cost: f64,
+    /// Requests whose model has a price.
+    pub priced: i64,
+    /// Requests that used tokens of a model with no price.
+    pub unpriced: i64,
+    /// Requests that are not in the log.
+    pub shed: i64,
+    /// Requests that belong to a finer series, for which there was no room.
+    pub folded: i64,
+}
+
+impl Totals {
+    /// Absurd figures are capped: a sum that overflowed in the database would fail every batch.
+    pub fn of(record: &Record) -> Self {
+        let count = |tokens: u64| tokens.min(u32::MAX.into()) as i64;
+        let Record { tokens, cost, .. } = record;
+        Self {
+            requests: 1,
+            input_tokens: count(tokens.input),
+            output_tokens: count(tokens.output),
+            cache_read_tokens: count(tokens.cache_read),
+            cache_write_tokens: count(tokens.cache_write),
+            input_cost: cost.map_or(0.0, |cost| cost.input.min(1e15)),
+            output_cost: cost.map_or(0.0, |cost| cost.output.min(1e15)),
+            priced: cost.is_some().into(),
+            unpriced: (cost.is_none() && (tokens.input > 0 || tokens.output > 0)).into(),
+            ..Self::default()
+        }
+    }
+}
+
+impl AddAssign<&Self> for Totals {
+    fn add_assign(&mut self, more: &Self) {
+        self.requests += more.requests;
+        self.input_tokens += more.input_tokens;
+        self.output_tokens += more.output_tokens;
+        self.cache_read_tokens += more.cache_read_tokens;
+        self.cache_write_tokens += more.cache_write_tokens;
+        self.input_cost += more.input_cost;
+        self.output_cost += more.output_cost;
+        self.priced += more.priced;
+        self.unpriced += more.unpriced;
+        self.shed += more.shed;
+        self.folded += more.folded;
+    }
+}
+
+/// Totals in memory.
+#[derive(Default)]
+pub struct Table {
+    rows: IndexMap<Series<Box<str>>, Totals, RandomState>,
+    bytes: usize,
+}
+
+impl Table {
+    /// Adds to a series. A new one that would begin past `budget` bytes is turned away.
+    pub fn add_within(&mut self, budget: usize, series: &Series<&str>, totals: &Totals) -> bool {
+        if let Some(known) = self.rows.get_mut(series) {
+            *known += totals;
+        } else if self.bytes < budget {
+            self.bytes += size_of::<(Series<Box<str>>, Totals)>()
+                + series.user_path.len()
+                + series.session_id.len()
+                + series.model.len()
+                + series.provider.len();
+            self.rows.insert(series.map(|&text| text.into()), *totals);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Adds to a series or, past `budget` bytes, to the finest one above it that has room.
+    pub fn add(&mut self, budget: usize, series: &Series<&str>, totals: &Totals) {
+        if self.add_within(budget, series, totals) {
+            return;
+        }
+        let mut coarse = *series;
+        if !coarse.session_id.is_empty() {
+            coarse.session_id = OTHER;
+        }
+        let mut totals = *totals;
+        // Each step has some room of its own, which a flood at a finer step cannot take.
+        for (step, depth) in (0..=SUBTREE_DEPTH).rev().enumerate() {
+            coarse.user_path = ancestor(series.user_path, depth);
+            totals.folded = (coarse != *series).into();
+            if self.add_within(budget + budget / 8 * (step + 1), &coarse, &totals) {
+                return;
+            }
+        }
+        // Callers choose nothing that is left, so these rows are few.
+        coarse.model = OTHER;
+        coarse.starts -= coarse.starts % DAY;
+        totals.folded = 1;
+        self.add_within(usize::MAX, &coarse, &totals);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn sort(&mut self) {
+        self.rows.sort_unstable_keys();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Series<&str>, &Totals)> {
+        let rows = self.rows.iter();
+        rows.map(|(series, totals)| (series.map(|text| &**text), totals))
+    }
+}
+
+/// The first `depth` segments of a normalised path.
+pub fn ancestor(path: &str, depth: usize) -> &str {
+    let end = path.match_indices('/').nth(depth);
+    end.map_or(path, |(at, _)| &path[..at.max(1)])
+}
+
+/// How many segments a normalised path has.
+pub fn depth(path: &str) -> usize {
+    path.split('/').filter(|it| !it.is_empty()).count()
+}

@@ -1,0 +1,188 @@
+//! The embedded store: one connection, opened on first use and used off the runtime's threads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ToSql, TransactionBehavior, params_from_iter};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::sync::Mutex;
+
+use super::schema::{self, Dialect};
+use super::{Cell, Error, Sql};
+use crate::batch::{self, Batch, Destination};
+
+/// A small page cache, and a write-ahead log that stays small beside the database.
+const PRAGMAS: &str = "PRAGMA cache_size = -256; PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 256;
+    PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY";
+
+/// What makes room, in this order: its name, table, rows and key. The grand totals never do.
+const EXPENDABLE: [[&str; 4]; 5] = [
+    ["log entries", "log", "true", "scope, starts, id"],
+    ["minutes", "totals", "grain = 3", TOTALS_KEY],
+    ["sessions", "totals", "grain = 2", TOTALS_KEY],
+    ["user paths", "totals", "grain = 1", TOTALS_KEY],
+    ["subtrees", "totals", SUBTREES, TOTALS_KEY],
+];
+const TOTALS_KEY: &str = "scope, grain, starts, user_path, session_id";
+const SUBTREES: &str = "grain = 0 AND user_path != '/'";
+/// Of each kind, one row stays for every so many bytes allowed.
+const BYTES_PER_KEPT_ROW: usize = 16 << 10;
+
+pub struct Sqlite {
+    /// `None` for memory.
+    path: Option<PathBuf>,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl Sqlite {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        let connection = Arc::default();
+        Self { path, connection }
+    }
+
+    /// Whether nothing has needed it yet. An idle sidecar then spends no memory on it.
+    pub fn is_dormant(&self) -> bool {
+        self.connection.try_lock().is_ok_and(|it| it.is_none())
+    }
+
+    /// Folds the write-ahead log into the file.
+    pub async fn close(&self) {
+        self.connection.lock().await.take();
+    }
+
+    pub(super) async fn write(&self, batch: Arc<Batch>, max_size: usize) -> Result<(), Error> {
+        self.run(move |connection| {
+            let writing = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let claim = [batch.writer, batch.number, Timestamp::now().as_second()];
+            if writing.prepare_cached(batch::CLAIM)?.execute(claim)? > 0 {
+                insert(&writing, &batch::TOTALS, batch.totals())?;
+                insert(&writing, &batch::LOG, batch.log())?;
+                make_room(&writing, max_size)?;
+            }
+            Ok(writing.commit()?)
+        })
+        .await
+    }
+
+    pub(super) async fn query<Row>(&self, sql: Sql) -> Result<Vec<Row>, Error>
+    where
+        Row: DeserializeOwned + Send + 'static,
+    {
+        self.run(move |connection| {
+            let mut statement = connection.prepare(&sql.text)?;
+            let rows = statement.query_and_then(params_from_iter(&sql.values), decode)?;
+            rows.collect()
+        })
+        .await
+    }
+
+    pub(super) async fn execute(&self, sql: Sql) -> Result<u64, Error> {
+        self.run(move |it| Ok(it.execute(&sql.text, params_from_iter(&sql.values))? as u64))
+            .await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        // Waiting here and not in the pool means that a hung disk holds one thread at most.
+        let mut slot = self.connection.clone().lock_owned().await;
+        let path = self.path.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let connection = match (slot.take(), path) {
+                (Some(connection), _) => connection,
+                (None, None) => prepare(Connection::open_in_memory()?)?,
+                (None, Some(path)) => open(&path).map_err(|cause| Error::Open {
+                    path,
+                    cause: cause.into(),
+                })?,
+            };
+            work(slot.insert(connection))
+        });
+        task.await.map_err(std::io::Error::from)?
+    }
+}
+
+fn open(path: &Path) -> Result<Connection, Error> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    prepare(Connection::open(path)?)
+}
+
+fn prepare(mut connection: Connection) -> Result<Connection, Error> {
+    connection.execute_batch(PRAGMAS)?;
+    let migrating = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    migrating.execute_batch(schema::CREATE_VERSIONS)?;
+    let version = migrating.query_row(schema::READ_VERSION, [], |row| row.try_into())?;
+    migrating.execute_batch(&schema::upgrade(Dialect::Sqlite, version)?)?;
+    migrating.commit()?;
+    Ok(connection)
+}
+
+fn insert<'a>(
+    connection: &Connection,
+    destination: &Destination,
+    rows: impl Iterator<Item = Vec<Cell<'a>>>,
+) -> rusqlite::Result<()> {
+    let places: Vec<_> = destination.columns().map(|_| "?").collect();
+    let sql = destination.insert(&format!("VALUES ({})", places.join(", ")));
+    let mut statement = connection.prepare_cached(&sql)?;
+    for row in rows {
+        statement.execute(params_from_iter(row))?;
+    }
+    Ok(())
+}
+
+/// Drops the oldest rows, a quarter of a kind at a time, until the database fits.
+fn make_room(connection: &Connection, max_size: usize) -> rusqlite::Result<()> {
+    let number = |sql: &str| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
+    let used = "SELECT (page_count - freelist_count) * page_size
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    for [what, table, condition, key] in EXPENDABLE {
+        let rows = format!("cachecar_usage_{table} WHERE {condition}");
+        loop {
+            if number(used)? <= max_size as i64 {
+                return Ok(());
+            }
+            let count = number(&format!("SELECT count(*) FROM {rows}"))?;
+            if count <= (max_size / BYTES_PER_KEPT_ROW) as i64 {
+                break;
+            }
+            let last = format!("SELECT {key} FROM {rows} ORDER BY {key} LIMIT 1 OFFSET ?");
+            let delete = format!("DELETE FROM {rows} AND ({key}) <= ({last})");
+            let dropped = connection.execute(&delete, [count / 4])?;
+            tracing::debug!(what, dropped, "the usage database reached its maxSize");
+        }
+    }
+    Ok(())
+}
+
+fn decode<Row: DeserializeOwned>(row: &rusqlite::Row<'_>) -> Result<Row, Error> {
+    let mut fields = Map::new();
+    for (index, name) in row.as_ref().column_names().enumerate() {
+        let value = match row.get_ref(index)? {
+            ValueRef::Integer(number) => number.into(),
+            ValueRef::Real(number) => number.into(),
+            ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+            ValueRef::Null | ValueRef::Blob(_) => Value::Null,
+        };
+        fields.insert(name.into(), value);
+    }
+    Ok(serde_json::from_value(fields.into())?)
+}
+
+impl ToSql for Cell<'_> {
+    fn to_sql(&self, place: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => ValueRef::Null.to_sql(place),
+            Self::Integer(number) => number.to_sql(place),
+            Self::Real(number) => number.to_sql(place),
+            Self::Text(text) => text.to_sql(place),
+        }
+    }
+}
