@@ -1,13 +1,165 @@
-//! `spec.semantic`.
+//! `spec.semantic`: the tier that answers a question from one that means the same.
+
+mod store;
+
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use store::{Memory, Pgvector, Pinecone, Qdrant, Store, Weaviate};
+
 use super::CacheConfigSpec;
+use super::providers::ProviderType;
 use crate::Problems;
+use crate::value::{self, TierMode};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Semantic {}
+pub struct Semantic {
+    /// `shadow` looks up, still asks the provider, and reports what it would have served.
+    /// Default: serve.
+    pub mode: Option<TierMode>,
+    /// The least cosine similarity at which a stored question goes to the verifier. The header
+    /// `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8.
+    #[schemars(range(min = 0, max = 1))]
+    pub threshold: Option<f64>,
+    /// What turns a question into a vector. Omitted: the default local model.
+    pub embedder: Option<Embedder>,
+    /// Where vectors and answers are kept. Omitted: each pod's memory.
+    pub store: Option<Store>,
+}
 
-pub(super) fn validate(_spec: &CacheConfigSpec, _problems: &mut Problems<'_>) {}
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.local) && has(self.remote))",
+    "message": "set at most one of local and remote",
+}]))]
+pub struct Embedder {
+    /// A model that runs in the sidecar. This is the default.
+    pub local: Option<Local>,
+    /// A model at an OpenAI-compatible provider.
+    pub remote: Option<Remote>,
+    /// How long a request waits for its vector before it goes on as a miss. Default: 1s.
+    pub timeout: Option<value::Duration>,
+}
+
+/// A sentence-transformers model of the BERT family, with safetensors weights.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.path) || !(has(self.model) || has(self.revision))",
+    "message": "path goes with neither model nor revision",
+}]))]
+pub struct Local {
+    /// Its name on Hugging Face. Default: sentence-transformers/all-MiniLM-L6-v2.
+    pub model: Option<String>,
+    /// A branch, tag or commit of `model`. Default: main.
+    pub revision: Option<String>,
+    /// A folder that holds the model's files, in place of a download.
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Remote {
+    /// The name of a provider of type openai.
+    pub provider: String,
+    /// The model's name at that provider.
+    #[schemars(length(min = 1))]
+    pub model: String,
+    /// Asks for shorter vectors, from a model that offers them. Omitted: the model's own length.
+    #[schemars(range(min = 1))]
+    pub dimensions: Option<u16>,
+}
+
+impl Semantic {
+    pub fn threshold(&self) -> f32 {
+        self.threshold.unwrap_or(0.8) as f32
+    }
+}
+
+impl Embedder {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(1), |time| time.0)
+    }
+}
+
+impl Local {
+    pub fn model(&self) -> &str {
+        let default = "sentence-transformers/all-MiniLM-L6-v2";
+        self.model.as_deref().unwrap_or(default)
+    }
+
+    pub fn revision(&self) -> &str {
+        self.revision.as_deref().unwrap_or("main")
+    }
+}
+
+pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    let Some(semantic) = &spec.semantic else {
+        return;
+    };
+    if !(0.0..=1.0).contains(&semantic.threshold()) {
+        problems.invalid("spec.semantic.threshold", "must be from 0 to 1");
+    }
+    if let Some(embedder) = &semantic.embedder {
+        if embedder.local.is_some() && embedder.remote.is_some() {
+            let cause = "set at most one of local and remote";
+            problems.invalid("spec.semantic.embedder", cause);
+        }
+        if embedder.timeout().is_zero() {
+            problems.invalid("spec.semantic.embedder.timeout", "must be more than 0");
+        }
+        if let Some(local) = &embedder.local {
+            validate_local(local, problems);
+        }
+        if let Some(remote) = &embedder.remote {
+            validate_remote(spec, remote, problems);
+        }
+    }
+    if let Some(store) = &semantic.store {
+        store.validate(problems);
+    }
+}
+
+fn validate_local(local: &Local, problems: &mut Problems<'_>) {
+    const AT: &str = "spec.semantic.embedder.local";
+    // Both names become parts of a URL and of a file's path.
+    let is_plain = |name: &str| {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed)
+    };
+    if local.path.is_some() && (local.model.is_some() || local.revision.is_some()) {
+        problems.invalid(AT, "path goes with neither model nor revision");
+    }
+    if local.path.as_deref() == Some("") {
+        problems.invalid(format!("{AT}.path"), "must not be empty");
+    }
+    if !local.model().splitn(2, '/').all(is_plain) {
+        let cause = "must be a name on Hugging Face, such as owner/model; a folder goes in `path`";
+        problems.invalid(format!("{AT}.model"), cause);
+    }
+    if !is_plain(local.revision()) {
+        problems.invalid(format!("{AT}.revision"), "must be a branch, tag or commit");
+    }
+}
+
+fn validate_remote(spec: &CacheConfigSpec, remote: &Remote, problems: &mut Problems<'_>) {
+    let at = |field| format!("spec.semantic.embedder.remote.{field}");
+    let name = &remote.provider;
+    match spec.providers.iter().find(|known| known.name == *name) {
+        None => problems.invalid(at("provider"), format!("no provider is named `{name}`")),
+        Some(provider) if provider.kind != ProviderType::OpenAi => {
+            problems.invalid(at("provider"), format!("`{name}` is not of type openai"));
+        }
+        Some(_) => {}
+    }
+    if remote.model.is_empty() {
+        problems.invalid(at("model"), "must not be empty");
+    }
+    if remote.dimensions == Some(0) {
+        problems.invalid(at("dimensions"), "must be more than 0");
+    }
+}
