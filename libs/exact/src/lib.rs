@@ -12,6 +12,8 @@ mod fleet;
 mod local;
 mod memory;
 mod purges;
+#[cfg(test)]
+mod samples;
 mod settings;
 
 use std::sync::Arc;

@@ -71,8 +71,9 @@ impl Memory {
         self.cache.get(key)
     }
 
+    /// An entry that would take more than half of the cache is not kept.
     pub fn insert(&self, entry: &Entry) {
-        if weight(entry) > self.cache.capacity() {
+        if weight(entry) > self.cache.capacity() / 2 {
             self.cache.remove(&entry.key);
             return;
         }
@@ -97,5 +98,58 @@ impl Memory {
             let now = SystemTime::now();
             self.retain(|entry| entry.is_fresh(now, Duration::MAX));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::{entry, key};
+
+    fn memory(bytes: usize) -> Memory {
+        let memory = Memory::new();
+        memory.resize(bytes);
+        memory
+    }
+
+    #[test]
+    fn an_entry_does_not_pin_the_buffer_that_it_came_from() {
+        let (memory, buffer) = (memory(10_000), Bytes::from(vec![b'a'; 1 << 20]));
+        memory.insert(&entry(1, buffer.slice(..10)));
+        assert_eq!(memory.get(&key(1)).unwrap().body, "aaaaaaaaaa");
+        assert!(buffer.is_unique());
+    }
+
+    #[test]
+    fn prompts_that_never_come_again_do_not_push_out_one_that_does() {
+        let memory = memory(100_000);
+        memory.insert(&entry(0, "wanted"));
+        for number in 1..5000 {
+            memory.insert(&entry(number, "once"));
+            assert!(memory.bytes() <= 100_000);
+            assert!(number % 500 > 0 || memory.get(&key(0)).is_some());
+        }
+    }
+
+    #[test]
+    fn a_newer_answer_that_is_too_large_still_replaces_the_old() {
+        for size in [8_000, 80_000] {
+            let memory = memory(10_000);
+            memory.insert(&entry(1, "old"));
+            memory.insert(&entry(1, vec![b'a'; size]));
+            assert!(memory.get(&key(1)).is_none());
+        }
+    }
+
+    #[test]
+    fn expired_entries_give_their_room_back() {
+        let memory = memory(10_000);
+        memory.insert(&Entry {
+            ttl: Duration::ZERO,
+            ..entry(1, "")
+        });
+        *memory.next_expiry.lock() = Instant::now();
+        memory.insert(&entry(2, ""));
+        assert_eq!(memory.bytes(), weight(&entry(2, "")));
     }
 }

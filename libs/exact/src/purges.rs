@@ -9,12 +9,14 @@
 //! stamp with a time. Whenever the history is in doubt, everything is voided.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use cachecar_core::{Entry, Key};
+use cachecar_core::{Entry, Key, KeyHasher};
 use serde::{Deserialize, Serialize};
 
-/// The format's name and version. After it come the epoch, a newline, and the log as JSON.
+/// The format's name and version. After it come a SHA-256 of the rest, a newline, and the log as
+/// JSON.
 const FORMAT: &str = "cachecar-purges/1";
 
 /// Past this, the oldest purge is widened to all that was stored before it.
@@ -29,7 +31,7 @@ pub enum Purge {
     All,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Log {
     /// The stamp of the last purge of everything.
     floor: u64,
@@ -37,6 +39,7 @@ pub struct Log {
     purges: Vec<(u64, Purge)>,
     by_key: HashMap<Key, u64>,
     by_model: HashMap<String, u64>,
+    head: OnceLock<String>,
 }
 
 /// Nanoseconds since 1970.
@@ -108,15 +111,17 @@ impl Log {
     }
 
     /// How the encoded log starts: enough to tell whether it has changed.
-    pub fn head(&self) -> String {
-        format!("{FORMAT} {}\n", self.epoch())
+    pub fn head(&self) -> &[u8] {
+        let head = self.head.get_or_init(|| head_of(&self.to_json()));
+        head.as_bytes()
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = self.head().into_bytes();
-        serde_json::to_writer(&mut bytes, &(self.floor, &self.purges))
-            .expect("writing to memory cannot fail");
-        bytes
+        [self.head(), &self.to_json()].concat()
+    }
+
+    fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(&(self.floor, &self.purges)).expect("a log has only string keys")
     }
 
     /// `None` for anything that `encode` could not have written.
@@ -127,12 +132,24 @@ impl Log {
         // The last bound leaves room for every later stamp.
         let stamps = [floor].into_iter().chain(stamps).chain([u64::MAX / 2]);
         let is_rising = stamps.is_sorted_by(|earlier, later| earlier < later);
-        let log = Self::new(floor, purges);
-        (is_rising && head == log.head().as_bytes()).then_some(log)
+        (is_rising && head == head_of(json).as_bytes()).then(|| Self::new(floor, purges))
     }
+}
+
+impl PartialEq for Log {
+    fn eq(&self, other: &Self) -> bool {
+        (self.floor, &self.purges) == (other.floor, &other.purges)
+    }
+}
+
+fn head_of(json: &[u8]) -> String {
+    format!("{FORMAT} {}\n", KeyHasher::default().part(json).finish())
 }
 
 /// Where the clock is behind the log, its last digits still keep two pods' stamps apart.
 fn stamp_after(epoch: u64, now: u64) -> u64 {
     now.max(epoch + 1 + now % 1_000_000)
 }
+
+#[cfg(test)]
+mod tests;

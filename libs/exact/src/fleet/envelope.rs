@@ -129,3 +129,6 @@ fn pack(bytes: Vec<u8>) -> Vec<u8> {
         _ => bytes,
     }
 }
+
+#[cfg(test)]
+mod tests;

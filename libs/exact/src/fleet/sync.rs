@@ -52,8 +52,9 @@ impl Synchronizer {
 
     pub async fn sync(&self, connection: &mut Connection) -> RedisResult<()> {
         let mut last_agreed = self.last_agreed.lock().await;
-        let (asked, head) = (Instant::now(), self.local.log().head());
-        if connection.read(self.name.as_bytes(), head.len()).await? != head.as_bytes() {
+        let (asked, log) = (Instant::now(), self.local.log());
+        let head = log.head();
+        if connection.read(self.name.as_bytes(), head.len()).await? != head {
             self.exchange(connection, *last_agreed, None).await?;
         }
         *last_agreed = Some(asked);
