@@ -39,7 +39,7 @@ pub struct Exact {
 pub enum Claim {
     /// Call the provider. While the lease is held, other pods wait for the answer.
     Go(Option<Lease>),
-    /// Another pod has just stored the answer.
+    /// Another request has just stored the answer.
     Found(Arc<Entry>),
 }
 
@@ -111,8 +111,7 @@ impl Exact {
         key: &Key,
         max_age: Duration,
     ) -> Result<(Arc<Entry>, &'static str), &'static str> {
-        let remembered = self.local.memory.get(key).ok_or(ABSENT);
-        let in_memory = match remembered.and_then(|entry| self.usable(entry, max_age)) {
+        let in_memory = match self.recall(key, max_age) {
             Ok(entry) => return Ok((entry, "memory")),
             Err(reason) => reason,
         };
@@ -130,9 +129,15 @@ impl Exact {
     /// After a miss: takes the lease, or waits for the pod that has it. Those who waited in vain
     /// all go at once, with no lease.
     pub async fn claim(&self, key: &Key, max_age: Duration) -> Claim {
-        let would_serve = self.mode() == TierMode::Serve && !max_age.is_zero();
-        let worth_waiting = would_serve && !self.longest_wait().is_zero();
-        let Some(fleet) = self.fleet.as_ref().filter(|_| worth_waiting) else {
+        if self.mode() == TierMode::Shadow || max_age.is_zero() {
+            return Claim::Go(None);
+        }
+        // A call in this pod may have ended since the miss.
+        if let Ok(entry) = self.recall(key, max_age) {
+            return Claim::Found(entry);
+        }
+        let may_wait = !self.longest_wait().is_zero();
+        let Some(fleet) = self.fleet.as_ref().filter(|_| may_wait) else {
             return Claim::Go(None);
         };
         let lease = Box::pin(fleet.lease_or_wait(key, self.longest_wait())).await;
@@ -171,6 +176,10 @@ impl Exact {
             up: self.fleet.as_ref().is_some_and(|fleet| fleet.is_healthy()),
         };
         Vec::from_iter((self.settings.sharing != Sharing::Off).then_some(redis))
+    }
+
+    fn recall(&self, key: &Key, max_age: Duration) -> Result<Arc<Entry>, &'static str> {
+        self.usable(self.local.memory.get(key).ok_or(ABSENT)?, max_age)
     }
 
     async fn fetch(
