@@ -72,6 +72,7 @@ impl Telemetry {
         let spec = config.spec.telemetry.clone().unwrap_or_default();
         self.0.logs.configure(&spec);
         self.0.export.configure(Some(config));
+        self.0.metrics.requests.configure(&config.spec);
         self.0.metrics.state.configure(config);
     }
 

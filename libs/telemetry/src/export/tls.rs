@@ -1,6 +1,5 @@
 //! Whom an exporter trusts, and who it says it is. The two transports take this in different forms.
 
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -36,9 +35,11 @@ impl Tls {
     }
 
     pub fn for_http(self) -> Result<ClientConfig, Error> {
-        let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots);
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
+        let builder =
+            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(self.roots);
         let Some((chain, key)) = self.identity else {
             return Ok(builder.with_no_client_auth());
         };

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use cachecar_crds::spec::CacheConfigSpec;
+
 /// How many names the config does not know can still get a label of their own.
 const MOST_LEARNED: usize = 32;
 const LONGEST_LEARNED: usize = 128;
@@ -24,6 +26,13 @@ impl Default for Models {
 }
 
 impl Models {
+    pub fn configure(&mut self, spec: &CacheConfigSpec) {
+        let targets = spec.models.iter().flat_map(|model| &model.targets);
+        let priced = spec.prices.iter().map(|price| &price.model);
+        let names = targets.map(|target| &target.model).chain(priced);
+        self.configured = names.map(|name| name.as_str().into()).collect();
+    }
+
     /// The name itself, or `other`. A name is learned only once a provider has answered to it, so
     /// that typing errors do not use up the room.
     pub fn label(&mut self, model: &Arc<str>, answered: bool) -> Arc<str> {

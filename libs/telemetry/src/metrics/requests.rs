@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cachecar_core::{Endpoint, Outcome, Record};
+use cachecar_crds::spec::CacheConfigSpec;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 use parking_lot::Mutex;
@@ -94,13 +95,17 @@ impl Requests {
         }
     }
 
+    pub fn configure(&self, spec: &CacheConfigSpec) {
+        self.table.lock().models.configure(spec);
+    }
+
     pub fn record(&self, record: &Record) {
         let row = self.table.lock().add(record);
         if row.went_upstream() && !row.provider.is_empty() {
             self.gen_ai.record(record, row.model);
         }
         let labels = [
-            KeyValue::new("endpoint", record.endpoint.path()),
+            KeyValue::new("route", record.endpoint.path()),
             KeyValue::new("outcome", record.outcome.as_str()),
         ];
         self.duration.record(record.duration.as_secs_f64(), &labels);

@@ -22,6 +22,7 @@ struct Current {
     started: u64,
     name: String,
     revision: Option<String>,
+    fingerprints: Vec<(Option<String>, String)>,
     /// Whether the newest config was refused. `None` until there has been one.
     refused: Option<bool>,
     health: Option<ReadHealth>,
@@ -55,7 +56,9 @@ impl State {
     }
 
     pub fn configure(&self, config: &Config) {
-        self.current.lock().name.clone_from(&config.scope.name);
+        let mut current = self.current.lock();
+        current.name.clone_from(&config.scope.name);
+        current.fingerprints = config.guardrails.fingerprints();
     }
 
     pub fn watch_health(&self, read: ReadHealth) {
@@ -87,7 +90,7 @@ struct Gauge {
     observe: fn(&Current, &dyn AsyncInstrument<u64>),
 }
 
-static GAUGES: [Gauge; 6] = [
+static GAUGES: [Gauge; 7] = [
     Gauge {
         name: "cachecar.build.info",
         unit: "",
@@ -111,6 +114,21 @@ static GAUGES: [Gauge; 6] = [
                 let labels = [
                     KeyValue::new("name", current.name.clone()),
                     KeyValue::new("revision", revision.clone()),
+                ];
+                gauge.observe(1, &labels);
+            }
+        },
+    },
+    Gauge {
+        name: "cachecar.guardrail.info",
+        unit: "",
+        description: "1, labelled with each workflow and the fingerprint of its guardrails.",
+        observe: |current, gauge| {
+            for (workflow, fingerprint) in &current.fingerprints {
+                let workflow = workflow.as_deref().unwrap_or("(default)");
+                let labels = [
+                    KeyValue::new("workflow", workflow.to_owned()),
+                    KeyValue::new("fingerprint", fingerprint.clone()),
                 ];
                 gauge.observe(1, &labels);
             }

@@ -38,13 +38,13 @@ pub struct View {
     pub observe: fn(&Labels, &Totals, &dyn AsyncInstrument<f64>),
 }
 
-pub static VIEWS: [View; 9] = [
+pub static VIEWS: [View; 8] = [
     View {
         name: "cachecar.requests",
         description: "Requests that have ended, by what the cache did and why.",
         observe: |row, totals, counter| {
             let mut labels = row.with([
-                ("endpoint", row.endpoint.path()),
+                ("route", row.endpoint.path()),
                 ("outcome", row.outcome.as_str()),
                 ("reason", row.reason),
             ]);
@@ -58,15 +58,6 @@ pub static VIEWS: [View; 9] = [
         observe: |row, totals, counter| {
             if let Some(reason) = row.not_stored {
                 counter.observe(totals.requests, &row.with([("reason", reason)]));
-            }
-        },
-    },
-    View {
-        name: "cachecar.coalesced",
-        description: "Requests that shared the answer to an identical one in flight.",
-        observe: |row, totals, counter| {
-            if row.reason == "coalesced" {
-                counter.observe(totals.requests, &row.with([]));
             }
         },
     },
