@@ -1,24 +1,54 @@
 //! `spec.providers` and `spec.models`: where requests go.
 
+mod failover;
+mod prompt_cache;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use failover::{Breaker, Failover};
+pub use prompt_cache::{PromptCache, PromptCacheModel};
 
 use super::CacheConfigSpec;
 use crate::Problems;
 use crate::value::SecretRef;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "(self.type == 'bedrock') == has(self.region)",
+     "message": "region is required for type bedrock, and is for no other type"},
+    {"rule": "!has(self.azure) || (self.type == 'openai' && has(self.baseUrl))",
+     "message": "azure needs type openai and a baseUrl"},
+]))]
 pub struct Provider {
     /// The name that targets, workflows and metrics use.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[A-Za-z0-9._-]+$"))]
     pub name: String,
     /// The API that the provider speaks. `openai` covers compatible servers.
     #[serde(rename = "type")]
     pub kind: ProviderType,
-    /// As that provider's SDK takes it. Omitted: the provider's own host.
+    /// As that provider's SDK takes it: with `/v1` for `openai`, and with no version for the other
+    /// types. Omitted: the provider's own host.
+    #[schemars(length(max = 2048))]
     pub base_url: Option<String>,
-    /// Omitted: the caller's credential is forwarded, when this provider is the first target.
+    /// Omitted: the caller's credential is forwarded, when this provider is the first target's.
+    /// Bedrock then uses the sidecar's AWS credentials instead.
     pub api_key: Option<SecretRef>,
+    /// Bedrock's AWS region, such as `us-east-1`.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9-]+$"))]
+    pub region: Option<String>,
+    /// Use Azure OpenAI's deployment routes. `baseUrl` is then the resource's endpoint, and a
+    /// model's name is its deployment's.
+    pub azure: Option<Azure>,
+    /// More of the app's request headers to send to this provider. They become part of the key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub forward_headers: Vec<String>,
+    /// Fields that override those of `spec.failover` for this provider.
+    pub failover: Option<Failover>,
+    /// Fields that override those of `spec.promptCache` for this provider.
+    pub prompt_cache: Option<PromptCache>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,10 +61,19 @@ pub enum ProviderType {
     SystemOne,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Azure {
+    /// The `api-version` of each request, such as `2024-10-21`.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[A-Za-z0-9._-]+$"))]
+    pub api_version: String,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Model {
     /// The name that apps send as `model`.
+    #[schemars(length(min = 1, max = 256))]
     pub name: String,
     /// Tried in order. Only the first target's answers are stored.
     #[schemars(length(min = 1, max = 16))]
@@ -45,17 +84,134 @@ pub struct Model {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Target {
     /// The name of a provider.
+    #[schemars(length(min = 1, max = 63))]
     pub provider: String,
     /// The model's name at that provider.
+    #[schemars(length(min = 1, max = 2048))]
     pub model: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Failover {}
+impl ProviderType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::OpenAi => "openai",
+            Self::Anthropic => "anthropic",
+            Self::Bedrock => "bedrock",
+            Self::Gemini => "gemini",
+            Self::SystemOne => "systemone",
+        }
+    }
+}
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct PromptCache {}
+impl Provider {
+    pub fn base_url(&self) -> String {
+        self.base_url.clone().unwrap_or_else(|| match self.kind {
+            ProviderType::OpenAi => "https://api.openai.com/v1".into(),
+            ProviderType::Anthropic => "https://api.anthropic.com".into(),
+            ProviderType::Gemini => "https://generativelanguage.googleapis.com".into(),
+            ProviderType::SystemOne => "https://api.typesafe.ai".into(),
+            ProviderType::Bedrock => {
+                let region = self.region.as_deref().unwrap_or_default();
+                format!("https://bedrock-runtime.{region}.amazonaws.com")
+            }
+        })
+    }
+}
 
-pub(super) fn validate(_spec: &CacheConfigSpec, _problems: &mut Problems<'_>) {}
+/// Credentials, and headers that describe one connection or one body.
+const NEVER_FORWARDED: [&str; 13] = [
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "proxy-authorization",
+    "host",
+    "connection",
+    "upgrade",
+    "transfer-encoding",
+    "accept-encoding",
+    "content-encoding",
+    "content-length",
+    "content-type",
+];
+const NOT_A_NAME: &str = "must be 1 to 63 letters, digits, `.`, `_` or `-`";
+
+pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    if spec.providers.is_empty() {
+        problems.invalid("spec.providers", "name at least one provider");
+    }
+    let names = spec.providers.iter().map(|provider| &*provider.name);
+    problems.unique("spec.providers", "name", names);
+    for (index, provider) in spec.providers.iter().enumerate() {
+        validate_provider(&format!("spec.providers[{index}]"), provider, problems);
+    }
+    let names = spec.models.iter().map(|model| &*model.name);
+    problems.unique("spec.models", "name", names);
+    for (index, model) in spec.models.iter().enumerate() {
+        validate_model(&format!("spec.models[{index}]"), model, spec, problems);
+    }
+    failover::validate("spec", spec.failover, problems);
+    prompt_cache::validate("spec", spec.prompt_cache.as_ref(), problems);
+}
+
+fn validate_provider(at: &str, provider: &Provider, problems: &mut Problems<'_>) {
+    if !is_name(&provider.name) {
+        problems.invalid(format!("{at}.name"), NOT_A_NAME);
+    }
+    if let Some(url) = &provider.base_url {
+        problems.url(format!("{at}.baseUrl"), url, &["http", "https"]);
+        if url::Url::parse(url).is_ok_and(|url| url.authority().contains('@')) {
+            let cause = "must hold no user or password; use `apiKey`";
+            problems.invalid(format!("{at}.baseUrl"), cause);
+        }
+    }
+    let fault = match (provider.kind, &provider.region) {
+        (ProviderType::Bedrock, None) => Some("is required for type bedrock"),
+        (ProviderType::Bedrock, Some(region)) => (!is_name(region)).then_some(NOT_A_NAME),
+        (_, region) => region.as_ref().map(|_| "is only for type bedrock"),
+    };
+    if let Some(cause) = fault {
+        problems.invalid(format!("{at}.region"), cause);
+    }
+    if let Some(azure) = &provider.azure {
+        if provider.kind != ProviderType::OpenAi || provider.base_url.is_none() {
+            problems.invalid(format!("{at}.azure"), "needs type openai and a baseUrl");
+        }
+        if !is_name(&azure.api_version) {
+            problems.invalid(format!("{at}.azure.apiVersion"), NOT_A_NAME);
+        }
+    }
+    for (index, header) in provider.forward_headers.iter().enumerate() {
+        let at = format!("{at}.forwardHeaders[{index}]");
+        if !is_name(header) {
+            problems.invalid(at, NOT_A_NAME);
+        } else if NEVER_FORWARDED.contains(&&*header.to_ascii_lowercase()) {
+            problems.invalid(at, format!("the sidecar sets `{header}` itself"));
+        }
+    }
+    failover::validate(at, provider.failover, problems);
+    prompt_cache::validate(at, provider.prompt_cache.as_ref(), problems);
+}
+
+fn validate_model(at: &str, model: &Model, spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    if model.name.is_empty() {
+        problems.invalid(format!("{at}.name"), "must not be empty");
+    }
+    if !(1..=16).contains(&model.targets.len()) {
+        problems.invalid(format!("{at}.targets"), "must have 1 to 16 targets");
+    }
+    for (index, Target { provider, model }) in model.targets.iter().enumerate() {
+        let at = |field| format!("{at}.targets[{index}].{field}");
+        if !spec.providers.iter().any(|known| known.name == *provider) {
+            problems.invalid(at("provider"), format!("no provider is named `{provider}`"));
+        }
+        if model.is_empty() {
+            problems.invalid(at("model"), "must not be empty");
+        }
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=63).contains(&text.len()) && text.bytes().all(fits)
+}

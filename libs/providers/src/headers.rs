@@ -1,0 +1,138 @@
+//! Which headers cross the gateway.
+//!
+//! Requests go by an allow-list, because a header that reaches a provider can change its answer
+//! and so must be in the cache key.
+
+use cachecar_crds::spec::providers::ProviderType;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::upstream::{Credential, Upstream, key_header};
+
+pub const API_KEY: HeaderName = name("api-key");
+pub const X_API_KEY: HeaderName = name("x-api-key");
+pub const X_GOOG_API_KEY: HeaderName = name("x-goog-api-key");
+pub const ANTHROPIC_VERSION: HeaderName = name("anthropic-version");
+
+/// Where an app may put its credential.
+pub static CREDENTIALS: [HeaderName; 3] = [AUTHORIZATION, X_API_KEY, API_KEY];
+
+/// These say who is calling and never change an answer, so they are not in the key.
+static DIAGNOSTIC: [HeaderName; 4] = [
+    USER_AGENT,
+    name("x-client-request-id"),
+    name("traceparent"),
+    name("tracestate"),
+];
+
+const fn name(name: &'static str) -> HeaderName {
+    HeaderName::from_static(name)
+}
+
+/// The headers that choose a version or a feature of an API.
+pub fn features(kind: ProviderType) -> &'static [HeaderName] {
+    static OPENAI: [HeaderName; 1] = [name("openai-beta")];
+    static ANTHROPIC: [HeaderName; 2] = [ANTHROPIC_VERSION, name("anthropic-beta")];
+    match kind {
+        ProviderType::OpenAi => &OPENAI,
+        ProviderType::Anthropic => &ANTHROPIC,
+        _ => &[],
+    }
+}
+
+/// The headers that name the caller's account. They go only where its credential may.
+pub fn accounts(kind: ProviderType) -> &'static [HeaderName] {
+    static OPENAI: [HeaderName; 2] = [name("openai-organization"), name("openai-project")];
+    static ANTHROPIC: [HeaderName; 2] = [
+        name("anthropic-workspace-id"),
+        name("anthropic-user-profile-id"),
+    ];
+    match kind {
+        ProviderType::OpenAi => &OPENAI,
+        ProviderType::Anthropic => &ANTHROPIC,
+        _ => &[],
+    }
+}
+
+/// Every value of each of `names`, in the order of `names`.
+pub fn named<'a>(
+    headers: &'a HeaderMap,
+    names: &'a [HeaderName],
+) -> impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)> {
+    let values = |name| headers.get_all(name).iter().map(move |value| (name, value));
+    names.iter().flat_map(values)
+}
+
+pub fn copy(from: &HeaderMap, names: &[HeaderName], to: &mut HeaderMap) {
+    for (name, value) in named(from, names) {
+        to.append(name, value.clone());
+    }
+}
+
+/// The headers for a provider. `caller` is given only if this provider may see its credential.
+pub fn outgoing(
+    upstream: &Upstream,
+    app: &HeaderMap,
+    caller: Option<&HeaderMap>,
+    is_native: bool,
+) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(12);
+    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    copy(app, &DIAGNOSTIC, &mut headers);
+    copy(app, &upstream.keyed_headers, &mut headers);
+    if let Some(caller) = caller {
+        copy(caller, upstream.account_headers(), &mut headers);
+    }
+    match (&upstream.credential, caller) {
+        (Credential::Own(name, value), _) => drop(headers.insert(name, value.clone())),
+        (Credential::Callers, Some(caller)) if is_native => {
+            let names = match upstream.kind() {
+                ProviderType::OpenAi => [AUTHORIZATION, API_KEY],
+                _ => [AUTHORIZATION, X_API_KEY],
+            };
+            copy(caller, &names, &mut headers);
+        }
+        (Credential::Callers, Some(caller)) => {
+            let provider = &upstream.settings.provider;
+            headers.extend(callers_key(caller).and_then(|key| key_header(provider, key)));
+        }
+        _ => {}
+    }
+    headers
+}
+
+fn callers_key(caller: &HeaderMap) -> Option<&str> {
+    let value = named(caller, &CREDENTIALS).next()?.1.to_str().ok()?;
+    match value.split_once(' ') {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => Some(key),
+        _ => Some(value),
+    }
+}
+
+/// Removes what describes the provider's connection, host or own cache, and not its answer.
+pub fn keep_end_to_end(headers: &mut HeaderMap) {
+    let is_local = |name: &&HeaderName| {
+        matches!(
+            name.as_str(),
+            "connection"
+                | "keep-alive"
+                | "transfer-encoding"
+                | "trailer"
+                | "upgrade"
+                | "proxy-authenticate"
+                | "date"
+                | "server"
+                | "set-cookie"
+                | "alt-svc"
+                | "strict-transport-security"
+                | "access-control-allow-origin"
+                | "age"
+                | "cache-status"
+                | "x-cache"
+                | "x-cache-score"
+        ) || name.as_str().starts_with("x-cachecar-")
+    };
+    while let Some(name) = headers.keys().find(is_local).cloned() {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,118 @@
+//! The targets of a request, and what each adds to its cache key.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cachecar_core::{Health, Request};
+use cachecar_crds::spec::providers::Model;
+
+use crate::headers;
+use crate::upstream::{Credential, Upstream};
+
+/// One or more targets, in the order to try them.
+#[derive(Clone)]
+pub struct Route(Targets);
+
+#[derive(Clone)]
+enum Targets {
+    Direct([Target; 1]),
+    Virtual(Arc<[Target]>),
+}
+
+/// A model at a provider.
+#[derive(Clone)]
+pub struct Target {
+    pub(crate) upstream: Arc<Upstream>,
+    model: Arc<str>,
+    /// How it compares with the first target of its route.
+    pub(crate) has_first_provider: bool,
+    pub(crate) has_first_model: bool,
+}
+
+impl Route {
+    pub(crate) fn direct(upstream: &Arc<Upstream>, model: &str) -> Self {
+        Self(Targets::Direct([Target {
+            upstream: upstream.clone(),
+            model: model.into(),
+            has_first_provider: true,
+            has_first_model: true,
+        }]))
+    }
+
+    /// `None` for a model that validation would have refused.
+    pub(crate) fn of_model(model: &Model, upstreams: &[Arc<Upstream>]) -> Option<Self> {
+        let first = model.targets.first()?;
+        let targets = model.targets.iter().map(|target| {
+            let upstream = upstreams.iter().find(|it| *it.name == target.provider)?;
+            Some(Target {
+                upstream: upstream.clone(),
+                model: target.model.as_str().into(),
+                has_first_provider: target.provider == first.provider,
+                has_first_model: target.model == first.model,
+            })
+        });
+        Some(Self(Targets::Virtual(targets.collect::<Option<_>>()?)))
+    }
+
+    pub fn first(&self) -> &Target {
+        &self.targets()[0]
+    }
+
+    pub fn targets(&self) -> &[Target] {
+        match &self.0 {
+            Targets::Direct(target) => target,
+            Targets::Virtual(targets) => targets,
+        }
+    }
+}
+
+impl Target {
+    pub fn provider(&self) -> &Arc<str> {
+        &self.upstream.name
+    }
+
+    pub fn provider_type(&self) -> &'static str {
+        self.upstream.kind().as_str()
+    }
+
+    pub fn model(&self) -> &Arc<str> {
+        &self.model
+    }
+
+    /// The parts of the cache key that this target decides when it is the first.
+    pub fn key_parts(&self, request: &Request, write: &mut impl FnMut(&str, &[u8])) {
+        let upstream = &*self.upstream;
+        let is_native = upstream.speaks(request.endpoint);
+        write("mode", if is_native { b"native" } else { b"translated" });
+        write("provider_type", self.provider_type().as_bytes());
+        write("base_url", upstream.base_url.as_bytes());
+        write("model", self.model.as_bytes());
+        match &upstream.credential {
+            Credential::Own(..) | Credential::Unusable(_) => {}
+            Credential::Callers => {
+                for (_, value) in headers::named(&request.headers, &headers::CREDENTIALS) {
+                    write("credential", value.as_bytes());
+                }
+            }
+        }
+        for names in [upstream.account_headers(), &upstream.keyed_headers] {
+            for (name, value) in headers::named(&request.headers, names) {
+                write(name.as_str(), value.as_bytes());
+            }
+        }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        Health {
+            name: self.to_string(),
+            up: self.upstream.is_usable() && self.upstream.breakers.is_closed(&self.model),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Callers choose model names, and this goes into logs.
+        write!(f, "{}/{:.256}", self.provider(), self.model)
+    }
+}
