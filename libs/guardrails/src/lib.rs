@@ -1,1 +1,26 @@
 //! Guardrail chains: the checks and edits on prompts, answers and streams.
+//!
+//! ```text
+//! Policies ── resolve ──► Chain ── prompt ──► Guard ── output ──► answer, Verdict
+//! ```
+//!
+//! From the bottom up: `find` locates matches, `sieve` applies one rule to text that may still be
+//! arriving, and `texts` knows where a body keeps its text. `body` takes a whole body through a
+//! chain's `steps`, and `stream` does so for events, live or held.
+
+mod body;
+mod chain;
+mod find;
+mod guard;
+mod plan;
+mod policies;
+mod run;
+mod sieve;
+mod steps;
+mod stream;
+mod texts;
+mod vault;
+
+pub use chain::{Chain, Prompted};
+pub use guard::{Guard, Verdict};
+pub use policies::{Error, Policies, Policy};

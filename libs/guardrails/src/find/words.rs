@@ -1,0 +1,116 @@
+//! Word lists.
+//!
+//! A sorted list serves as a trie, so that fifty thousand words cost no more than their text. A
+//! regex of that size would take seconds to build, and could not treat scripts differently.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use cachecar_crds::chain::fold_case;
+
+pub struct Words {
+    sorted: Box<[Box<[u8]>]>,
+    /// Where in `sorted` the words that begin with each byte start, and where the last ones end.
+    by_first_byte: Box<[usize]>,
+    ignore_case: bool,
+    whole_words: bool,
+}
+
+/// What the list makes of the text from one place on.
+#[derive(Default)]
+struct Attempt {
+    /// Where the longest word ends.
+    end: Option<usize>,
+    /// Whether more text could change that.
+    is_open: bool,
+}
+
+impl Words {
+    pub fn new(words: &BTreeSet<String>, ignore_case: bool, whole_words: bool) -> Self {
+        let sorted: Box<[Box<[u8]>]> = words.iter().map(|it| it.as_bytes().into()).collect();
+        let start_of = |byte| sorted.partition_point(|it| it.first().map(|&it| it.into()) < byte);
+        Self {
+            by_first_byte: (0..=256_u16).map(Some).map(start_of).collect(),
+            sorted,
+            ignore_case,
+            whole_words,
+        }
+    }
+
+    pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
+        self.starts(text, from)
+            .find_map(|start| Some(start..self.attempt(text, start).end?))
+    }
+
+    pub fn horizon(&self, text: &str, from: usize) -> usize {
+        self.starts(text, from)
+            .find(|&start| self.attempt(text, start).is_open)
+            .unwrap_or(text.len())
+    }
+
+    /// The places at which a word could begin.
+    fn starts(&self, text: &str, from: usize) -> impl Iterator<Item = usize> {
+        let mut follows_word = text[..from].chars().next_back().is_some_and(joins);
+        text[from..].char_indices().filter_map(move |(at, letter)| {
+            let is_inside = std::mem::replace(&mut follows_word, joins(letter)) && follows_word;
+            (!(is_inside && self.whole_words)).then_some(from + at)
+        })
+    }
+
+    fn attempt(&self, text: &str, start: usize) -> Attempt {
+        let mut attempt = Attempt::default();
+        let mut words = &*self.sorted;
+        let mut depth = 0;
+        let mut letters = text[start..].char_indices().peekable();
+        while let Some((at, letter)) = letters.next() {
+            let mut wanted = if self.ignore_case {
+                fold_case(letter)
+            } else {
+                letter
+            };
+            if letter.is_whitespace() {
+                wanted = ' ';
+            }
+            for &byte in wanted.encode_utf8(&mut [0; 4]).as_bytes() {
+                words = self.narrow(words, depth, byte);
+                depth += 1;
+            }
+            let Some(shortest) = words.first() else {
+                return attempt;
+            };
+            // The space in a phrase stands for any run of white space, line breaks included.
+            while wanted == ' ' && letters.next_if(|it| it.1.is_whitespace()).is_some() {}
+            let needs_edge = self.whole_words && joins(letter);
+            if shortest.len() == depth {
+                if !(needs_edge && letters.peek().is_some_and(|it| joins(it.1))) {
+                    attempt.end = Some(start + at + letter.len_utf8());
+                }
+                if words.len() == 1 && !needs_edge {
+                    return attempt;
+                }
+            }
+        }
+        attempt.is_open = true;
+        attempt
+    }
+
+    /// Of words that agree up to `depth`, those that go on with `byte`.
+    fn narrow<'a>(&'a self, words: &'a [Box<[u8]>], depth: usize, byte: u8) -> &'a [Box<[u8]>] {
+        if depth == 0 {
+            let byte = usize::from(byte);
+            return &words[self.by_first_byte[byte]..self.by_first_byte[byte + 1]];
+        }
+        let words = &words[words.partition_point(|word| word.get(depth) < Some(&byte))..];
+        &words[..words.partition_point(|word| word[depth] == byte)]
+    }
+}
+
+/// Whether a letter makes one word with the letters beside it. In Thai, Chinese, Japanese and
+/// their neighbours no space marks where a word ends.
+fn joins(letter: char) -> bool {
+    if letter.is_ascii() {
+        return letter.is_ascii_alphanumeric();
+    }
+    letter.is_alphanumeric()
+        && !matches!(letter, '\u{e00}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{2e80}'..)
+}

@@ -1,0 +1,281 @@
+//! Which workflow a request falls under, and so which chain and cache settings it gets.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cachecar_core::{KeyHasher, Models, UserPath};
+use cachecar_crds::chain::{Enforced, Phase};
+use cachecar_crds::spec::workflows::Workflow;
+use cachecar_crds::{Config, Kind};
+use http::HeaderName;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::Chain;
+use crate::plan::Plan;
+use crate::run::Services;
+use crate::steps::{self, Step};
+
+/// A config that `compile` passed gives none of these.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("step `{step}` of chain `{chain}`: {cause}")]
+    Step {
+        chain: String,
+        step: String,
+        cause: String,
+    },
+    #[error("workflow `{0}` has a user path that is not valid")]
+    UserPath(String),
+    #[error("`{0}` in partitionBy is not the name of a header")]
+    Header(String),
+}
+
+pub struct Policies {
+    /// The most specific first, so the first that matches wins.
+    workflows: Vec<Scoped>,
+    default: Policy,
+    description: Value,
+}
+
+pub struct Policy {
+    pub workflow: Option<String>,
+    pub exact: bool,
+    pub semantic: bool,
+    pub ttl: Option<Duration>,
+    /// Set by `partitionBy`, and by an output webhook, whose verdict may depend on the caller.
+    pub by_user_path: bool,
+    pub by_headers: Vec<HeaderName>,
+    pub chain: Option<Chain>,
+}
+
+struct Scoped {
+    subtree: UserPath,
+    provider: Option<String>,
+    model: Option<String>,
+    policy: Policy,
+}
+
+impl Policies {
+    pub fn new(
+        config: &Config,
+        models: Arc<dyn Models>,
+        http: reqwest::Client,
+    ) -> Result<Self, Error> {
+        let limits = config.spec.limits.unwrap_or_default();
+        let room = limits.buffered().max(limits.held_answer()).div_ceil(1024);
+        let decisions = opentelemetry::global::meter("cachecar")
+            .u64_counter("cachecar.guardrail.decisions")
+            .with_description("What guardrail steps did, or in audit mode would have done.")
+            .build();
+        let mut builder = Builder {
+            config,
+            services: Arc::new(Services {
+                models,
+                http,
+                decisions,
+                longest_held: limits.held_answer(),
+                room_to_hold: Arc::new(Semaphore::new(room)),
+            }),
+            steps: BTreeMap::new(),
+        };
+
+        let mut sorted: Vec<_> = config.spec.workflows.iter().collect();
+        sorted.sort_by_key(|it| {
+            Reverse((
+                it.segments().len(),
+                it.model().is_some(),
+                it.provider().is_some(),
+            ))
+        });
+        let mut workflows = Vec::new();
+        for workflow in sorted {
+            let subtree = UserPath::parse(&workflow.segments().join("/"));
+            workflows.push(Scoped {
+                subtree: subtree.map_err(|_| Error::UserPath(workflow.name.clone()))?,
+                provider: workflow.provider().map(Into::into),
+                model: workflow.model().map(Into::into),
+                policy: builder.policy(Some(workflow))?,
+            });
+        }
+        Ok(Self {
+            workflows,
+            default: builder.policy(None)?,
+            description: describe(config),
+        })
+    }
+
+    /// `models` are the name that the app sent and the resolved one.
+    pub fn resolve(&self, user_path: &UserPath, provider: &str, models: [&str; 2]) -> &Policy {
+        let matches = |scoped: &&Scoped| {
+            user_path.is_within(&scoped.subtree)
+                && scoped.provider.as_deref().is_none_or(|it| it == provider)
+                && scoped
+                    .model
+                    .as_deref()
+                    .is_none_or(|it| models.contains(&it))
+        };
+        let winner = self.workflows.iter().find(matches);
+        winner.map_or(&self.default, |scoped| &scoped.policy)
+    }
+
+    pub fn any_chain(&self) -> bool {
+        self.default.chain.is_some() || self.workflows.iter().any(|it| it.policy.chain.is_some())
+    }
+
+    /// Every chain that a request on this path could get, whatever its provider and model.
+    pub fn chains_for(&self, user_path: &UserPath) -> Vec<&Chain> {
+        let mut policies = Vec::new();
+        let mut fallback = &self.default;
+        for scoped in self
+            .workflows
+            .iter()
+            .filter(|it| user_path.is_within(&it.subtree))
+        {
+            if scoped.provider.is_none() && scoped.model.is_none() {
+                fallback = &scoped.policy;
+                break;
+            }
+            policies.push(&scoped.policy);
+        }
+        let mut seen = BTreeSet::new();
+        let policies = policies.into_iter().chain([fallback]);
+        let chains = policies.filter_map(|policy| policy.chain.as_ref());
+        chains.filter(|it| seen.insert(it.fingerprint())).collect()
+    }
+
+    /// Workflows, chains, steps and fingerprints. It leaves out patterns, word lists and URLs.
+    pub fn describe(&self) -> Value {
+        self.description.clone()
+    }
+}
+
+struct Builder<'a> {
+    config: &'a Config,
+    services: Arc<Services>,
+    /// Each chain's steps are built once, however many workflows use it.
+    steps: BTreeMap<(Kind, &'a str), Vec<Arc<Step>>>,
+}
+
+impl<'a> Builder<'a> {
+    fn policy(&mut self, workflow: Option<&'a Workflow>) -> Result<Policy, Error> {
+        let spec = &self.config.spec;
+        let partition = workflow.and_then(|it| it.partition_by.as_ref());
+        let partition = partition.or(spec.partition_by.as_ref());
+        let names = partition.iter().flat_map(|it| &it.headers);
+        let names: BTreeSet<_> = names.map(|name| name.to_ascii_lowercase()).collect();
+        let header = |name: String| name.parse().map_err(|_| Error::Header(name));
+        let chain = self.chain(workflow)?;
+        Ok(Policy {
+            workflow: workflow.map(|it| it.name.clone()),
+            exact: workflow.is_none_or(Workflow::exact),
+            semantic: workflow.is_none_or(Workflow::semantic),
+            ttl: workflow.and_then(|it| it.ttl).map(|ttl| ttl.0),
+            by_user_path: partition.is_some_and(|it| it.user_path == Some(true))
+                || chain.as_ref().is_some_and(Chain::has_output_webhook),
+            by_headers: names.into_iter().map(header).collect::<Result<_, _>>()?,
+            chain,
+        })
+    }
+
+    fn chain(&mut self, workflow: Option<&'a Workflow>) -> Result<Option<Chain>, Error> {
+        let config = self.config;
+        let own = chain_name(config, workflow);
+        let applying: Vec<_> = config.guardrails.applying(own).collect();
+        // The file names a chain that it does not hold.
+        let absent = own.filter(|own| config.guardrails.get(Kind::GuardrailChain, own).is_none());
+        let broken = applying.iter().find(|it| it.chain.is_none());
+        let mut hasher = KeyHasher::default();
+        let plan = match absent.or(broken.map(|it| it.name.as_str())) {
+            Some(name) => Err(name.to_owned()),
+            None if applying.is_empty() => return Ok(None),
+            None => {
+                hasher.part(effective_fingerprint(config, workflow).unwrap_or_default());
+                let mut all = Vec::new();
+                for enforced in applying {
+                    let steps = enforced.chain.iter().flat_map(|chain| chain.all_steps());
+                    hasher.part(steps.map(|it| steps::version(&it.task)).collect::<Vec<_>>());
+                    all.extend(self.steps_of(enforced)?);
+                }
+                Ok(Plan::new(&all))
+            }
+        };
+        Ok(Some(Chain::new(
+            hasher.finish(),
+            plan,
+            self.services.clone(),
+        )))
+    }
+
+    fn steps_of(&mut self, enforced: &'a Enforced) -> Result<Vec<Arc<Step>>, Error> {
+        let id = (enforced.kind, enforced.name.as_str());
+        if let Some(steps) = self.steps.get(&id) {
+            return Ok(steps.clone());
+        }
+        let is_company_wide = enforced.kind == Kind::ClusterGuardrailChain;
+        let mut steps = Vec::new();
+        for (phase, step) in phased_steps(enforced) {
+            let built = Step::new(step, phase, is_company_wide, &self.config.spec);
+            steps.push(Arc::new(built.map_err(|cause| Error::Step {
+                chain: enforced.name.clone(),
+                step: step.name.clone(),
+                cause: cause.to_string(),
+            })?));
+        }
+        self.steps.insert(id, steps.clone());
+        Ok(steps)
+    }
+}
+
+fn chain_name<'a>(config: &'a Config, workflow: Option<&'a Workflow>) -> Option<&'a str> {
+    let own = workflow.and_then(|it| it.guardrail_chain.as_deref());
+    own.or(config.spec.guardrail_chain.as_deref())
+}
+
+fn effective_fingerprint(config: &Config, workflow: Option<&Workflow>) -> Option<String> {
+    let name = workflow.map(|it| &it.name);
+    let mut all = config.guardrails.fingerprints().into_iter();
+    all.find_map(|(of, fingerprint)| (of.as_ref() == name).then_some(fingerprint))
+}
+
+fn phased_steps(enforced: &Enforced) -> impl Iterator<Item = (Phase, &cachecar_crds::chain::Step)> {
+    Phase::ALL.into_iter().flat_map(|phase| {
+        let steps = enforced.chain.iter().flat_map(move |it| it.steps(phase));
+        steps.map(move |step| (phase, step))
+    })
+}
+
+fn describe(config: &Config) -> Value {
+    let workflows = config.spec.workflows.iter().map(Some).chain([None]);
+    let workflows = workflows.map(|workflow| {
+        let chains = config.guardrails.applying(chain_name(config, workflow));
+        json!({
+            "name": workflow.map(|it| &it.name),
+            "match": workflow.map(|it| cachecar_crds::to_sparse_value(&it.when)),
+            "chains": chains.map(|it| json!({"kind": it.kind, "name": it.name})).collect::<Value>(),
+            "fingerprint": effective_fingerprint(config, workflow),
+            "exact": workflow.is_none_or(Workflow::exact),
+            "semantic": workflow.is_none_or(Workflow::semantic),
+            "ttl": workflow.and_then(|it| it.ttl),
+        })
+    });
+    let chains = config.guardrails.chains.iter().map(|enforced| {
+        let steps = phased_steps(enforced).map(|(phase, step)| {
+            json!({"phase": phase.as_str(), "name": step.name, "type": step.task.kind(), "mode": step.mode})
+        });
+        json!({
+            "kind": enforced.kind,
+            "name": enforced.name,
+            "state": match (&enforced.chain, enforced.is_last_good) {
+                (None, _) => "unavailable",
+                (Some(_), true) => "lastGood",
+                (Some(_), false) => "current",
+            },
+            "fingerprint": enforced.fingerprint(),
+            "steps": steps.collect::<Value>(),
+        })
+    });
+    json!({"workflows": workflows.collect::<Value>(), "chains": chains.collect::<Value>()})
+}

@@ -1,0 +1,92 @@
+//! Applies one rule to one text, whole or piece by piece, with the same result either way.
+//!
+//! A text that opens as JSON does, such as tool arguments, is read twice: first string by string
+//! with its escapes decoded, so that they hide nothing and an edit breaks nothing; then as it
+//! stands, for patterns that span its punctuation.
+
+mod json;
+mod rule;
+mod scanner;
+
+use std::ops::Range;
+
+use json::JsonScanner;
+pub use rule::{Effect, Halt, Pass, Rule};
+use scanner::Scanner;
+
+/// A part of a text, and what takes its place.
+pub type Edit = (Range<usize>, String);
+
+/// The most that is read at once, which bounds what is read again after a match.
+const BITE: usize = 256;
+
+/// A text on its way through a rule.
+#[derive(Default)]
+pub struct Sieve {
+    has_begun: bool,
+    json: Option<JsonScanner>,
+    plain: Scanner,
+}
+
+impl Sieve {
+    /// Takes the next piece, and returns the text that no later piece can affect.
+    pub fn push(&mut self, pass: &mut Pass<'_>, mut piece: &str, is_last: bool) -> String {
+        let mut output = String::new();
+        while !is_last && piece.len() > BITE {
+            let (bite, rest) = piece.split_at(piece.floor_char_boundary(BITE));
+            output += &self.bite(pass, bite, false);
+            piece = rest;
+        }
+        output + &self.bite(pass, piece, is_last)
+    }
+
+    fn bite(&mut self, pass: &mut Pass<'_>, piece: &str, is_last: bool) -> String {
+        if !self.has_begun && !piece.trim_start().is_empty() {
+            self.has_begun = true;
+            self.json = opens_as_json(piece).then(JsonScanner::default);
+            self.plain.has_escapes = self.json.is_some();
+        }
+        let first = self.json.as_mut().map(|it| it.push(pass, piece, is_last));
+        let piece = first.as_deref().unwrap_or(piece);
+        let (text, edits) = self.plain.push(pass, piece, is_last);
+        if edits.is_empty() {
+            text
+        } else {
+            apply(&text, &edits)
+        }
+    }
+
+    /// How many bytes are being held back.
+    pub fn held(&self) -> usize {
+        self.plain.held() + self.json.as_ref().map_or(0, JsonScanner::held)
+    }
+}
+
+/// A whole text after the rule, if that changes it.
+pub fn rewrite(pass: &mut Pass<'_>, text: &str) -> Option<String> {
+    if !opens_as_json(text) {
+        let edits = pass.edits(text);
+        return (!edits.is_empty()).then(|| apply(text, &edits));
+    }
+    let finder = &pass.rule.finder;
+    let reads_alike = !text.contains('\\') && !finder.is_anchored();
+    if reads_alike && finder.find(text, 0).is_none() {
+        return None;
+    }
+    Some(Sieve::default().push(pass, text, true)).filter(|edited| edited != text)
+}
+
+fn opens_as_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"'])
+}
+
+pub fn apply(text: &str, edits: &[Edit]) -> String {
+    let mut edited = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (range, replacement) in edits {
+        edited += &text[copied..range.start];
+        edited += replacement;
+        copied = range.end;
+    }
+    edited + &text[copied..]
+}
