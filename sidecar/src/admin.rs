@@ -1,0 +1,69 @@
+//! The `/admin` routes.
+
+mod access;
+mod difference;
+pub mod explain;
+pub mod purge;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use cachecar_core::{Api, ApiError};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::Response;
+use crate::gateway::Gateway;
+use crate::pipeline::respond;
+
+/// Room for the requests that `explain` is asked about.
+const LARGEST_BODY: usize = 16 << 20;
+
+pub fn routes(gateway: Arc<Gateway>) -> Router {
+    Router::new()
+        .route("/admin/status", get(status))
+        .route("/admin/explain", post(explain::route))
+        .route("/admin/purge", post(purge::route))
+        .with_state(gateway.clone())
+        .merge(gateway.ledger.admin_routes())
+        .merge(gateway.subscriptions.admin_routes())
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .route_layer(middleware::from_fn_with_state(gateway, access::guard))
+}
+
+async fn status(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Failure> {
+    let loaded = gateway.loaded()?;
+    let revision = gateway.revision();
+    let (stores, targets) = gateway.health();
+    Ok(Json(json!({
+        "version": revision.version,
+        "revision": revision.revision,
+        "refused": revision.refused,
+        "scope": loaded.config.scope,
+        "guardrails": loaded.policies.describe(),
+        "stores": stores,
+        "targets": targets,
+    })))
+}
+
+/// Admin routes fail in OpenAI's error shape.
+pub struct Failure(ApiError);
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        respond::plain(self.0.to_answer(Api::OpenAi), None)
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::invalid(format!("the body: {error}")))
+}

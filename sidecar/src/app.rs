@@ -1,0 +1,99 @@
+//! The app listener: sorts each request to the pipeline or to one of the other routes.
+
+mod address;
+mod body;
+pub mod caller;
+mod other_routes;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use cachecar_core::{Api, ApiError, Endpoint};
+use http::{Method, StatusCode};
+use hyper::body::Incoming;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+pub use address::Address;
+
+use crate::Response;
+use crate::gateway::Gateway;
+use crate::pipeline::{self, Report, respond};
+use crate::server::Handler;
+
+#[derive(Clone)]
+pub struct Routes {
+    gateway: Arc<Gateway>,
+    subscriptions: Router,
+}
+
+impl Routes {
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        Self {
+            subscriptions: gateway.subscriptions.routes(),
+            gateway,
+        }
+    }
+}
+
+impl Handler for Routes {
+    // The rare routes are boxed, so that a hit does not pay for the size of their futures.
+    async fn handle(self, request: http::Request<Incoming>, _: SocketAddr) -> Response {
+        let path = request.uri().path();
+        if path.starts_with("/subscriptions/") {
+            let Ok(response) = Box::pin(self.subscriptions.oneshot(request)).await;
+            return response;
+        }
+        let Some(address) = Address::of(path, request.headers()) else {
+            let message = "the routes are under /v1, /openai/v1 and /anthropic/v1";
+            let error = ApiError::new(StatusCode::NOT_FOUND, "unknown_route", message);
+            return respond::refusal(&error, Api::OpenAi);
+        };
+        let api = address.api;
+        let result = match address.endpoint() {
+            _ if is_from_a_web_page(&request) => {
+                let message = "a page on another web site can't call the gateway";
+                Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message))
+            }
+            Some(endpoint) if request.method() == Method::POST => {
+                call(self.gateway, endpoint, request).await
+            }
+            _ => {
+                let path = address.path.to_owned();
+                Box::pin(other_routes::serve(&self.gateway, api, &path, request)).await
+            }
+        };
+        result.unwrap_or_else(|error| respond::refusal(&error, api))
+    }
+}
+
+/// Any page can make a browser post to loopback, which would spend the configured keys.
+fn is_from_a_web_page(request: &http::Request<Incoming>) -> bool {
+    let site = request.headers().get("sec-fetch-site");
+    site.is_some_and(|site| site == "cross-site")
+}
+
+async fn call(
+    gateway: Arc<Gateway>,
+    endpoint: Endpoint,
+    request: http::Request<Incoming>,
+) -> Result<Response, ApiError> {
+    let (mut head, body) = request.into_parts();
+    let loaded = gateway.loaded()?;
+    let mut report = Report::begin(gateway.clone(), loaded.clone(), endpoint, &head.headers);
+    let read = body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await;
+    let parsed = read.and_then(|(body, held)| {
+        report.record.session = caller::session(&head.headers)?;
+        let request = caller::request(&gateway, endpoint, &head.uri, head.headers, body)?;
+        Ok((request, held))
+    });
+    let (request, _held) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return Ok(report.refused(error.into())),
+    };
+    // A slow upload is held to the guardrails that are in force when it ends.
+    let loaded = gateway.loaded()?;
+    let span = report.span.clone();
+    Ok(pipeline::serve(loaded, request, report).instrument(span).await)
+}

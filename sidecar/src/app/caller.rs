@@ -1,0 +1,59 @@
+//! Who is calling, as the app's headers say.
+
+use bytes::Bytes;
+use cachecar_core::{ApiError, Endpoint, Request, UserPath};
+use http::{HeaderMap, HeaderName, StatusCode, Uri};
+
+use crate::gateway::Gateway;
+
+const USER_PATH: HeaderName = HeaderName::from_static("x-user-path");
+const SESSION: HeaderName = HeaderName::from_static("x-session-id");
+const LONGEST_SESSION: usize = 256;
+
+pub fn request(
+    gateway: &Gateway,
+    endpoint: Endpoint,
+    uri: &Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Request, ApiError> {
+    Ok(Request {
+        user_path: user_path(gateway, &headers)?,
+        query: uri.query().map(Into::into),
+        headers,
+        ..Request::parse(endpoint, body)?
+    })
+}
+
+pub fn user_path(gateway: &Gateway, headers: &HeaderMap) -> Result<UserPath, ApiError> {
+    let pinned = &gateway.options.pinned_path;
+    let Some(text) = single(headers, &USER_PATH)? else {
+        return Ok(pinned.clone());
+    };
+    let path = UserPath::parse(text)?;
+    if !path.is_within(pinned) {
+        let message = format!("this pod may use only user paths within {pinned}");
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "user_path_forbidden", message));
+    }
+    Ok(path)
+}
+
+pub fn session(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
+    match single(headers, &SESSION)? {
+        Some(id) if id.len() > LONGEST_SESSION => Err(ApiError::invalid(format!(
+            "`{SESSION}` is longer than {LONGEST_SESSION} bytes"
+        ))),
+        id => Ok(id.map(Into::into)),
+    }
+}
+
+fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, ApiError> {
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (Some(_), Some(_)) => Err(ApiError::invalid(format!("`{name}` is sent twice"))),
+        (Some(value), None) if !value.is_empty() => str::from_utf8(value.as_bytes())
+            .map(Some)
+            .map_err(|_| ApiError::invalid(format!("`{name}` is not UTF-8"))),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,149 @@
+//! The routes that are never cached.
+//!
+//! With no chain they pass through, so that a whole SDK works. With one, most would be a way round
+//! it, so only those that can be checked, or that carry no text, are served.
+
+use axum::body::Body;
+use bytes::Bytes;
+use cachecar_core::json::Json;
+use cachecar_core::{Answer, Api, ApiError, Endpoint, Request};
+use cachecar_guardrails::Prompted;
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::{Method, StatusCode};
+use hyper::body::Incoming;
+
+use super::address::{could_climb, is_within};
+use super::{body, caller};
+use crate::Response;
+use crate::gateway::{Gateway, Loaded};
+use crate::pipeline::respond;
+
+#[derive(Debug, PartialEq)]
+enum Route {
+    Usage,
+    CountTokens(Endpoint),
+    /// A stored or background response, which must pass the output steps.
+    StoredResponse,
+    ModelList,
+    PassThrough,
+    Closed,
+}
+
+/// `unguarded` is `None` when no chain is in force.
+fn route(api: Api, method: &Method, path: &str, unguarded: Option<&[String]>) -> Route {
+    let segments: Vec<_> = path.split('/').skip(2).collect();
+    match (api, method, &segments[..], unguarded) {
+        (_, &Method::GET, ["usage"], _) => Route::Usage,
+        (Api::Anthropic, &Method::POST, ["messages", "count_tokens"], _) => {
+            Route::CountTokens(Endpoint::Messages)
+        }
+        (Api::OpenAi, &Method::POST, ["responses", "input_tokens"], _) => {
+            Route::CountTokens(Endpoint::Responses)
+        }
+        (.., None) => Route::PassThrough,
+        (Api::OpenAi, &Method::GET, ["responses", _], _)
+        | (Api::OpenAi, &Method::POST, ["responses", _, "cancel"], _) => Route::StoredResponse,
+        (_, &Method::GET, ["models", ..], _) => Route::ModelList,
+        (.., Some(open)) if open.iter().any(|route| is_within(path, route)) => Route::PassThrough,
+        _ => Route::Closed,
+    }
+}
+
+pub async fn serve(
+    gateway: &Gateway,
+    api: Api,
+    path: &str,
+    request: http::Request<Incoming>,
+) -> Result<Response, ApiError> {
+    if could_climb(path) {
+        return Err(ApiError::invalid("the path holds `..`, `\\` or an escaped `%`"));
+    }
+    let loaded = gateway.loaded()?;
+    let (mut head, body) = request.into_parts();
+    let query = head.uri.query().map(|query| format!("?{query}"));
+    let uri = format!("{path}{}", query.unwrap_or_default()).parse();
+    head.uri = uri.map_err(|_| ApiError::invalid("the path is malformed"))?;
+
+    let unguarded = &loaded.config.spec.unguarded_routes[..];
+    let unguarded = loaded.policies.any_chain().then_some(unguarded);
+    let response = match route(api, &head.method, path, unguarded) {
+        Route::Usage => {
+            let subtree = caller::user_path(gateway, &head.headers)?;
+            let usage = gateway.ledger.own_usage(&subtree, head.uri.query()).await?;
+            respond::plain(Answer::json(StatusCode::OK, usage), None)
+        }
+        Route::CountTokens(endpoint) => {
+            respond::plain(count_tokens(gateway, &loaded, endpoint, head, body).await?, None)
+        }
+        Route::StoredResponse => {
+            let answer = stored_response(gateway, &loaded, head).await?;
+            respond::plain(answer, Some(Endpoint::Responses))
+        }
+        Route::ModelList => loaded.providers.pass_through(api, bodiless(head)).await?,
+        Route::PassThrough => {
+            let request = http::Request::from_parts(head, Body::new(body));
+            loaded.providers.pass_through(api, request).await?
+        }
+        Route::Closed => {
+            let message = "a guardrail chain is in force and can't check this route; \
+                           spec.unguardedRoutes can open it";
+            return Err(ApiError::new(StatusCode::FORBIDDEN, "route_not_guarded", message));
+        }
+    };
+    Ok(respond::bypassed(response, "route"))
+}
+
+/// Counts the tokens of the prompt that the provider would really get.
+async fn count_tokens(
+    gateway: &Gateway,
+    loaded: &Loaded,
+    endpoint: Endpoint,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Answer, ApiError> {
+    let (body, _held) = body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await?;
+    let mut request = caller::request(gateway, endpoint, &head.uri, head.headers, body)?;
+    let route = loaded.providers.route(&request)?;
+    let target = route.first();
+    let models = [&*request.model(), target.model()];
+    let policy = loaded.policies.resolve(&request.user_path, target.provider(), models);
+    if let Some(chain) = &policy.chain {
+        request = match chain.prompt(request).await? {
+            Prompted::Continue(request, _) => request,
+            // Fixed text is no token count.
+            Prompted::Respond(_) => {
+                let message = "a guardrail keeps this prompt from the provider";
+                return Err(ApiError::new(StatusCode::BAD_REQUEST, "guardrail_blocked", message));
+            }
+        };
+    }
+    Ok(loaded.providers.send_to(target, head.uri.path(), &request).await)
+}
+
+async fn stored_response(
+    gateway: &Gateway,
+    loaded: &Loaded,
+    mut head: Parts,
+) -> Result<Answer, ApiError> {
+    head.headers.remove(ACCEPT_ENCODING);
+    let request = Request {
+        endpoint: Endpoint::Responses,
+        query: head.uri.query().map(Into::into),
+        headers: head.headers.clone(),
+        user_path: caller::user_path(gateway, &head.headers)?,
+        body: Json::parse(Bytes::from_static(b"{}")).expect("an empty object is JSON"),
+    };
+    let mut answer = loaded.providers.fetch(Api::OpenAi, bodiless(head)).await?;
+    for chain in loaded.policies.chains_for(&request.user_path) {
+        answer = chain.fetched(&request, answer).await;
+    }
+    Ok(answer)
+}
+
+/// No step has seen a body on these routes, so none goes upstream.
+fn bodiless(mut head: Parts) -> http::Request<Body> {
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(TRANSFER_ENCODING);
+    http::Request::from_parts(head, Body::empty())
+}

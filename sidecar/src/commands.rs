@@ -1,0 +1,37 @@
+//! The command line.
+
+mod admin_client;
+mod check;
+mod explain;
+mod purge;
+mod serve;
+mod subscriptions;
+
+/// A caching gateway for LLM APIs.
+#[derive(clap::Parser)]
+#[command(name = "cachecar", version)]
+pub enum Command {
+    /// Run the gateway. With no file it fronts OpenAI and Anthropic with the caller's own key.
+    Serve(serve::Serve),
+    /// Check manifests, and print their fingerprints.
+    Check(check::Check),
+    /// Ask a running gateway what it would do with a request, or what separates two.
+    Explain(explain::Explain),
+    /// Remove cached answers through a running gateway.
+    Purge(purge::Purge),
+    /// Work on a folder of subscriptions.
+    #[command(subcommand)]
+    Subscriptions(subscriptions::Subscriptions),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(command) => command.run(),
+            Self::Check(command) => command.run(),
+            Self::Explain(command) => command.run(),
+            Self::Purge(command) => command.run(),
+            Self::Subscriptions(command) => command.run(),
+        }
+    }
+}

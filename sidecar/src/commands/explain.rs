@@ -1,0 +1,102 @@
+//! `cachecar explain`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::value::RawValue;
+
+use super::admin_client::AdminClient;
+use crate::admin::explain::{Example, Explained, Explanation, Question};
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// A request's JSON body, or `{"path", "headers", "body"}`; `-` is standard input. Give two to
+    /// learn what separates them.
+    #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The route of a bare body.
+    #[arg(long, default_value = "/v1/chat/completions")]
+    path: String,
+    /// A header for each request. A forwarded credential is part of the key, so send the app's.
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    headers: Vec<(String, String)>,
+    /// Print the gateway's answer as JSON.
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    gateway: AdminClient,
+}
+
+impl Explain {
+    pub fn run(self) -> anyhow::Result<()> {
+        let read = |file: &PathBuf| self.read(file).with_context(|| file.display().to_string());
+        let requests = self.files.iter().map(read).collect::<Result<_, _>>()?;
+        let explained: Explained = self.gateway.post("/admin/explain", &Question { requests })?;
+        if self.json {
+            println!("{}", serde_json::to_string_pretty(&explained)?);
+            return Ok(());
+        }
+        for (file, explanation) in self.files.iter().zip(&explained.requests) {
+            println!("{}", file.display());
+            print(explanation);
+        }
+        match explained.differences.as_deref() {
+            None => {}
+            Some([]) => println!("Nothing separates their keys."),
+            Some(differences) => println!("They differ in:\n  {}", differences.join("\n  ")),
+        }
+        Ok(())
+    }
+
+    fn read(&self, file: &Path) -> anyhow::Result<Example> {
+        let text = if file == "-" {
+            io::read_to_string(io::stdin())?
+        } else {
+            std::fs::read_to_string(file)?
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+        let mut example = if members.contains_key("body") {
+            serde_json::from_str(text)?
+        } else {
+            Example {
+                path: None,
+                headers: BTreeMap::new(),
+                body: serde_json::from_str(text)?,
+            }
+        };
+        example.path.get_or_insert_with(|| self.path.clone());
+        example.headers.extend(self.headers.iter().cloned());
+        Ok(example)
+    }
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once(':').ok_or("a header is `Name: value`")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+fn print(explanation: &Explanation) {
+    let Explanation {
+        outcome, reason, ..
+    } = explanation;
+    let line = |name: &str, value: Option<String>| {
+        if let Some(value) = value {
+            println!("  {name:<9} {value}");
+        }
+    };
+    line("outcome", Some(format!("{outcome} ({reason})")));
+    line("message", explanation.message.clone());
+    line("age", explanation.age.map(|age| format!("{age}s")));
+    line("score", explanation.score.map(|it| format!("{it:.4}")));
+    line("workflow", explanation.workflow.clone());
+    let route = &explanation.route;
+    line("route", (!route.is_empty()).then(|| route.join(", then ")));
+    line("key", explanation.key.map(String::from));
+    for (name, value) in &explanation.parts {
+        println!("    {name}: {value}");
+    }
+    println!();
+}

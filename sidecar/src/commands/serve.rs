@@ -1,0 +1,147 @@
+//! `cachecar serve`: starts the parts, listens, and drains on a signal.
+
+use std::io;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use cachecar_core::UserPath;
+use cachecar_telemetry::Telemetry;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{self, Manifests, Source};
+use crate::gateway::{Gateway, Options};
+use crate::server::Listener;
+use crate::{app, container, ops};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A file of manifests. It is read again when it changes.
+    #[arg(short = 'f', long = "file", value_name = "FILE", group = "source")]
+    files: Vec<PathBuf>,
+    /// The CacheConfig to serve, if the files hold several.
+    #[arg(long, value_name = "[NAMESPACE/]NAME", requires = "files")]
+    config: Option<String>,
+    /// A compatible server to front, in place of OpenAI and Anthropic.
+    #[arg(long, value_name = "URL", group = "source")]
+    upstream: Option<url::Url>,
+    /// The operator's compiled config, in a pod. The gateway waits for it.
+    #[arg(long, value_name = "FILE", group = "source")]
+    compiled: Option<PathBuf>,
+    /// Keeps this installation's entries apart from others' in a shared store.
+    #[arg(long, value_name = "NAME", default_value = "local")]
+    installation: String,
+    /// Where apps call.
+    #[arg(long, env = "CACHECAR_LISTEN", default_value = "127.0.0.1:7811")]
+    listen: String,
+    /// Where probes, metrics and admin routes are served. `:PORT` means every interface.
+    #[arg(long, env = "CACHECAR_OPS_LISTEN", default_value = "127.0.0.1:7812")]
+    ops_listen: String,
+    /// Holds the admin key, unless `spec.admin.key` gives one.
+    #[arg(long, env = "CACHECAR_ADMIN_KEY_FILE", value_name = "FILE")]
+    admin_key_file: Option<PathBuf>,
+    /// A folder for the usage database, models and the last good compiled config.
+    #[arg(long, env = "CACHECAR_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The subtree that `X-User-Path` must stay in, and its default.
+    #[arg(long, env = "CACHECAR_USER_PATH", default_value = "/", value_parser = UserPath::parse)]
+    user_path: UserPath,
+    /// Where the subscriptions volume is mounted, in place of `spec.subscriptions.path`.
+    #[arg(long, env = "CACHECAR_SUBSCRIPTIONS_PATH", value_name = "DIR")]
+    subscriptions_path: Option<PathBuf>,
+    /// Request threads. Default: the CPU limit, up to 4.
+    #[arg(long, env = "CACHECAR_THREADS")]
+    threads: Option<NonZero<usize>>,
+    /// How long open requests may take after SIGTERM.
+    #[arg(long, env = "CACHECAR_DRAIN_TIMEOUT", default_value = "25s", value_parser = humantime::parse_duration)]
+    drain_timeout: Duration,
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        container::raise_file_limit();
+        let runtime = runtime(self.threads.map_or_else(container::threads, NonZero::get))?;
+        let result = runtime.block_on(self.serve());
+        // A thread that is stuck on a hung volume must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn serve(self) -> anyhow::Result<()> {
+        let telemetry = Telemetry::start("cachecar")?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut stop = async || {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+
+        let apps = Listener::bind(&self.listen).context("--listen")?;
+        let ops = Listener::bind(&self.ops_listen).context("--ops-listen")?;
+        if let Some(folder) = &self.state_dir {
+            std::fs::create_dir_all(folder)
+                .with_context(|| format!("--state-dir {}", folder.display()))?;
+        }
+        let source = self.source();
+        let options = Options {
+            is_in_pod: self.compiled.is_some(),
+            admin_key_file: self.admin_key_file,
+            state_dir: self.state_dir,
+            pinned_path: self.user_path,
+            subscriptions_path: self.subscriptions_path,
+            ops_ip: ops.address().ip(),
+        };
+        let gateway = Gateway::start(options, telemetry);
+        config::follow(source, gateway.clone())?;
+        println!(
+            "cachecar serves apps at http://{} and operators at http://{}",
+            apps.address(),
+            ops.address()
+        );
+
+        let apps = apps.serve(app::Routes::new(Arc::clone(&gateway)));
+        let ops = ops.serve(ops::Routes::new(Arc::clone(&gateway)));
+        stop().await;
+        tracing::info!("draining");
+        gateway.begin_draining();
+        tokio::select! {
+            () = async { apps.drain().await; ops.drain().await } => {}
+            () = tokio::time::sleep(self.drain_timeout) => tracing::warn!("requests were still open"),
+            () = stop() => {}
+        }
+        gateway.flush().await;
+        Ok(())
+    }
+
+    fn source(&self) -> Source {
+        match &self.compiled {
+            Some(file) => Source::Compiled {
+                file: file.clone(),
+                last_good: self.state_dir.as_ref().map(|dir| dir.join("last-good")),
+            },
+            None if self.files.is_empty() => Source::Defaults {
+                upstream: self.upstream.clone(),
+                installation: self.installation.clone(),
+            },
+            None => Source::Manifests(Manifests {
+                files: self.files.clone(),
+                choice: self.config.clone(),
+                installation: self.installation.clone(),
+            }),
+        }
+    }
+}
+
+/// With one core, handing work between threads would be pure cost.
+fn runtime(threads: usize) -> io::Result<Runtime> {
+    let mut builder = match threads {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(threads).enable_all().build()
+}

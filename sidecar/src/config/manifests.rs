@@ -1,0 +1,117 @@
+//! A config from manifest files, outside a cluster.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use cachecar_crds::{Reason, Resource, Resources, compile, manifest};
+
+use super::Error;
+use crate::gateway::Gateway;
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// Half of a file can be a valid manifest with no guardrails, so a change must hold still this long.
+const SETTLE: Duration = Duration::from_millis(30);
+
+pub struct Manifests {
+    pub files: Vec<PathBuf>,
+    pub choice: Option<String>,
+    pub installation: String,
+}
+
+/// Each file's name and bytes, or why one can't be read.
+pub type Contents = Result<Vec<(String, Vec<u8>)>, String>;
+
+impl Manifests {
+    pub(super) fn load(&self, contents: &Contents, gateway: &Gateway) -> Result<(), Error> {
+        let resources = resources(contents)?;
+        let chosen = self.choose(&resources)?;
+        load(&self.installation, chosen, &resources, gateway)
+    }
+
+    pub(super) fn reload(&self, seen: &mut Contents, gateway: &Gateway) {
+        // A pipe, such as `-f <(helm template …)`, can be read only once.
+        if self.files.iter().any(|it| it.exists() && !it.is_file()) {
+            return;
+        }
+        let contents = read_files(&self.files);
+        if contents == *seen {
+            return;
+        }
+        thread::sleep(SETTLE);
+        if contents != read_files(&self.files) {
+            return;
+        }
+        *seen = contents;
+        if let Err(error) = self.load(seen, gateway) {
+            gateway.refuse(error.to_string());
+        }
+    }
+
+    fn choose<'a>(&self, resources: &'a Resources) -> Result<&'a Resource, Error> {
+        let full_name = |it: &Resource| format!("{}/{}", it.name.namespace, it.name.name);
+        let is_chosen = |it: &&Resource| {
+            let choice = self.choice.as_ref();
+            choice.is_none_or(|choice| *choice == it.name.name || *choice == full_name(it))
+        };
+        let chosen: Vec<_> = resources.cache_configs.values().filter(is_chosen).collect();
+        match chosen[..] {
+            [only] => Ok(only),
+            [] => Err(Error::NoConfig(self.choice.clone())),
+            _ => {
+                let names: Vec<_> = chosen.into_iter().map(full_name).collect();
+                Err(Error::SeveralConfigs(names.join(", ")))
+            }
+        }
+    }
+}
+
+/// A missing Secret disables its own part. Any other problem refuses the whole config.
+pub(super) fn load(
+    installation: &str,
+    resource: &Resource,
+    resources: &Resources,
+    gateway: &Gateway,
+) -> Result<(), Error> {
+    let compiled = compile(installation, resource, resources, None);
+    let (tolerated, fatal): (Vec<_>, Vec<_>) = (compiled.problems.iter())
+        .partition(|problem| problem.reason == Reason::SecretUnavailable);
+    let Some(config) = compiled.config.filter(|_| fatal.is_empty()) else {
+        let lines: Vec<_> = fatal.iter().map(ToString::to_string).collect();
+        return Err(Error::Invalid(lines.join("\n")));
+    };
+    for problem in tolerated {
+        tracing::warn!(%problem, "a part of the config is disabled");
+    }
+    let revision = config.revision();
+    Ok(gateway.load(config, revision)?)
+}
+
+pub fn read_files(files: &[PathBuf]) -> Contents {
+    let named = |file: &PathBuf| match read_file(file) {
+        Ok(bytes) => Ok((file.display().to_string(), bytes)),
+        Err(error) => Err(format!("{}: {error}", file.display())),
+    };
+    files.iter().map(named).collect()
+}
+
+fn read_file(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut limited = File::open(file)?.take(LARGEST_FILE + 1);
+    if limited.read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
+        let cause = format!("larger than {} MiB", LARGEST_FILE >> 20);
+        return Err(io::Error::other(cause));
+    }
+    Ok(bytes)
+}
+
+pub fn resources(contents: &Contents) -> Result<Resources, Error> {
+    let mut resources = Resources::default();
+    for (name, bytes) in contents.as_ref().map_err(|it| Error::Unreadable(it.clone()))? {
+        manifest::read(name, bytes, &mut resources)?;
+    }
+    Ok(resources)
+}

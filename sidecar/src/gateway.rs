@@ -1,0 +1,214 @@
+//! The running gateway: what lasts for the process, and the config that is swapped inside it.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwapOption;
+use cachecar_core::{ApiError, Health, UserPath};
+use cachecar_crds::Config;
+use cachecar_crds::spec::limits::Limits;
+use cachecar_exact::Exact;
+use cachecar_guardrails::Policies;
+use cachecar_providers::Providers;
+use cachecar_semantic::Semantic;
+use cachecar_subscriptions::Subscriptions;
+use cachecar_telemetry::Telemetry;
+use cachecar_usage::{Ledger, Prices};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::budget::Budget;
+use crate::container;
+use crate::pipeline::{Flights, KeyRules};
+use crate::trust::Trust;
+
+pub struct Options {
+    pub is_in_pod: bool,
+    pub admin_key_file: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub pinned_path: UserPath,
+    pub subscriptions_path: Option<PathBuf>,
+    pub ops_ip: IpAddr,
+}
+
+pub struct Gateway {
+    pub options: Options,
+    pub telemetry: Telemetry,
+    pub ledger: Ledger,
+    pub subscriptions: Subscriptions,
+    pub budget: Budget,
+    loaded: ArcSwapOption<Loaded>,
+    revision: Mutex<Revision>,
+    is_draining: AtomicBool,
+}
+
+/// All that one config decides. A request uses the same one from start to end.
+pub struct Loaded {
+    pub config: Config,
+    pub limits: Limits,
+    pub key_rules: KeyRules,
+    pub providers: Arc<Providers>,
+    pub policies: Policies,
+    pub exact: Exact,
+    pub semantic: Option<Semantic>,
+    pub flights: Flights,
+    pub prices: Prices,
+    trust: Trust,
+}
+
+/// The body of `/revision`, which the operator reads to learn whether this pod is current.
+#[derive(Clone, Default, Serialize)]
+pub struct Revision {
+    pub revision: Option<String>,
+    pub version: &'static str,
+    /// Set while the newest config is not the one in use.
+    pub refused: Option<Refused>,
+    /// How many configs were loaded or refused.
+    loads: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Refused {
+    reason: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot set up outgoing HTTP: {0}")]
+    Http(#[from] reqwest::Error),
+    #[error(transparent)]
+    Guardrails(#[from] cachecar_guardrails::Error),
+    #[error(transparent)]
+    Exact(#[from] cachecar_exact::Error),
+    #[error(transparent)]
+    Semantic(#[from] cachecar_semantic::Error),
+}
+
+impl Gateway {
+    pub fn start(options: Options, telemetry: Telemetry) -> Arc<Self> {
+        let gateway = Arc::new(Self {
+            ledger: Ledger::start(options.state_dir.as_deref()),
+            subscriptions: Subscriptions::start(options.subscriptions_path.clone(), options.ops_ip),
+            options,
+            telemetry,
+            budget: Budget::default(),
+            loaded: ArcSwapOption::empty(),
+            revision: Mutex::new(Revision {
+                version: env!("CARGO_PKG_VERSION"),
+                ..Revision::default()
+            }),
+            is_draining: AtomicBool::new(false),
+        });
+        let watched = Arc::clone(&gateway);
+        gateway.telemetry.watch_health(move || watched.health());
+        gateway
+    }
+
+    pub fn loaded(&self) -> Result<Arc<Loaded>, ApiError> {
+        self.loaded.load_full().ok_or_else(|| {
+            let message = "the gateway is waiting for its config";
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", message)
+        })
+    }
+
+    /// Swaps the config whole, or not at all.
+    pub fn load(&self, config: Config, revision: String) -> Result<(), LoadError> {
+        let loaded = Loaded::new(config, &self.options, self.loaded.load_full().as_deref())?;
+        self.telemetry.configure(&loaded.config);
+        self.ledger.configure(&loaded.config);
+        self.subscriptions
+            .configure(&loaded.config, loaded.trust.http.clone());
+        self.loaded.store(Some(Arc::new(loaded)));
+
+        tracing::info!(revision, "config loaded");
+        self.telemetry.loaded(&revision);
+        let mut state = self.revision.lock();
+        (state.revision, state.refused) = (Some(revision), None);
+        state.loads += 1;
+        Ok(())
+    }
+
+    pub fn refuse(&self, reason: String) {
+        tracing::error!(reason, "config refused");
+        self.telemetry.reload_failed();
+        let mut state = self.revision.lock();
+        state.refused = Some(Refused { reason });
+        state.loads += 1;
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision.lock().clone()
+    }
+
+    /// The health of the stores, and of the targets.
+    pub fn health(&self) -> (Vec<Health>, Vec<Health>) {
+        let Ok(loaded) = self.loaded() else {
+            return Default::default();
+        };
+        let mut stores = loaded.exact.health();
+        stores.extend(loaded.semantic.iter().flat_map(Semantic::health));
+        stores.extend(self.ledger.health());
+        stores.extend(self.subscriptions.health());
+        (stores, loaded.providers.health())
+    }
+
+    /// No store or provider has a say: their faults are no reason to take the app out of service.
+    pub fn is_ready(&self) -> bool {
+        self.loaded.load().is_some() && !self.is_draining.load(Ordering::Relaxed)
+    }
+
+    pub fn begin_draining(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn flush(&self) {
+        tokio::join!(
+            self.ledger.shutdown(),
+            self.subscriptions.shutdown(),
+            self.telemetry.shutdown()
+        );
+    }
+}
+
+impl Loaded {
+    /// Each part carries its connections and entries over from `previous`.
+    fn new(config: Config, options: &Options, previous: Option<&Self>) -> Result<Self, LoadError> {
+        let spec = &config.spec;
+        let bundle = spec.ca_bundle.as_ref().and_then(|it| config.secret(it));
+        let trust = match previous {
+            Some(previous) if previous.trust.bundle.as_ref() == bundle => previous.trust.clone(),
+            _ => Trust::new(bundle)?,
+        };
+        let providers = Arc::new(Providers::new(
+            &config,
+            trust.tls.clone(),
+            previous.map(|it| &*it.providers),
+        ));
+        Ok(Self {
+            policies: Policies::new(&config, providers.clone(), trust.http.clone())?,
+            exact: Exact::new(
+                &config,
+                &trust.tls,
+                container::memory_cache(spec.semantic.is_some()),
+                previous.map(|it| &it.exact),
+            )?,
+            semantic: Semantic::new(
+                &config,
+                providers.clone(),
+                trust.http.clone(),
+                options.state_dir.as_deref(),
+                previous.and_then(|it| it.semantic.as_ref()),
+            )?,
+            limits: spec.limits.unwrap_or_default(),
+            key_rules: KeyRules::new(&config),
+            flights: Flights::new(),
+            prices: Prices::new(spec),
+            providers,
+            trust,
+            config,
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! The cachecar gateway.
+//!
+//! ```text
+//! config ──► gateway ──► app (/v1) ──► pipeline ──► guardrails, tiers, providers
+//!                   └──► ops (/metrics, probes) ──► admin
+//! ```
+//!
+//! `pipeline.rs` is the request path, and the place to start reading.
+
+mod admin;
+mod app;
+mod budget;
+mod commands;
+mod config;
+mod container;
+mod gateway;
+mod ops;
+mod pipeline;
+mod server;
+mod trust;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Response = http::Response<axum::body::Body>;
+
+fn main() -> ExitCode {
+    match commands::Command::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The request path.
+
+mod bypass;
+mod call;
+mod deliver;
+mod dispatch;
+mod flight;
+mod key;
+pub mod lookup;
+mod meter;
+mod report;
+pub mod respond;
+mod storable;
+
+use std::sync::Arc;
+
+use cachecar_core::Request;
+
+pub use call::{Call, Refusal};
+pub use flight::Flights;
+pub use key::KeyRules;
+pub use report::Report;
+
+use self::deliver::Delivery;
+use self::lookup::Found;
+use crate::Response;
+use crate::gateway::Loaded;
+
+pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) -> Response {
+    report.parsed(&request);
+
+    // Resolve the route and the workflow, and run the prompt guardrails.
+    let (call, guard) = match Call::prepare(&loaded, request).await {
+        Ok(prepared) => prepared,
+        Err(refusal) => return report.refused(refusal),
+    };
+    report.routed(call.route.first());
+
+    // Look up the exact tier, and join an identical request in flight.
+    let miss = match lookup::exact(&loaded, &call).await {
+        Found::Hit(hit) => return report.hit(&hit),
+        Found::Miss(miss) => miss,
+    };
+
+    // Others may now be waiting for this answer, so the rest goes on if this caller leaves.
+    let waiters = miss.waiters();
+    let rest = async move {
+        // Look up the semantic tier, and wait for another pod that is asking the same.
+        let miss = match lookup::further(&loaded, &call, miss).await {
+            Ok(Found::Hit(hit)) => return report.hit(&hit),
+            Ok(Found::Miss(miss)) => miss,
+            Err(error) => return report.refused(error.into()),
+        };
+        report.missed(&call, &miss);
+
+        // Try each target in turn.
+        let mut sent = dispatch::send(&loaded, &call).await;
+        report.sent(&sent);
+
+        // Run the response and stream guardrails: a backup's own, then the request's.
+        let mut verdicts = Vec::new();
+        for guard in sent.guards.drain(..).rev().chain(guard) {
+            let verdict;
+            (sent.answer, verdict) = guard.output(&call.request, sent.answer).await;
+            verdicts.push(verdict);
+        }
+
+        // Hand the answer over, store it if it may be stored, and record the usage.
+        let delivery = Delivery::new(loaded, &call, &sent, miss, verdicts, report);
+        delivery.hand_over(sent.answer).await
+    };
+    waiters.outlive_caller(rest).await
+}

@@ -1,0 +1,97 @@
+//! A request that is routed, has passed the prompt guardrails, and has a key.
+
+use std::time::Duration;
+
+use cachecar_core::{Answer, ApiError, Key, Request};
+use cachecar_guardrails::{Guard, Policy, Prompted};
+use cachecar_providers::Route;
+
+use super::bypass::{self, CacheControl};
+use crate::gateway::Loaded;
+
+pub struct Call {
+    /// As the prompt guardrails left it.
+    pub request: Request,
+    pub route: Route,
+    /// The hash of every part of the key but the body.
+    pub context: Key,
+    pub key: Key,
+    /// Why neither tier is read or written.
+    pub bypass: Option<&'static str>,
+    pub uses_exact: bool,
+    pub uses_semantic: bool,
+    /// The life of the entry that this call may write.
+    pub ttl: Duration,
+    /// The age of the oldest entry that it may read.
+    pub max_age: Duration,
+}
+
+/// The gateway's own answer, given before any lookup.
+pub enum Refusal {
+    Error(ApiError),
+    FixedAnswer(Answer),
+}
+
+impl Call {
+    /// The guard runs the chain's output phases on whatever answers.
+    pub async fn prepare(
+        loaded: &Loaded,
+        request: Request,
+    ) -> Result<(Self, Option<Guard>), Refusal> {
+        let route = loaded.providers.route(&request)?;
+        let policy = policy(loaded, &request, &route);
+        let (request, guard) = match &policy.chain {
+            None => (request, None),
+            Some(chain) => match Box::pin(chain.prompt(request)).await? {
+                Prompted::Continue(request, guard) => (request, Some(guard)),
+                Prompted::Respond(answer) => return Err(Refusal::FixedAnswer(answer)),
+            },
+        };
+
+        let control = CacheControl::of(&request.headers);
+        let uses_semantic = policy.semantic && loaded.semantic.is_some();
+        let bypass = (control.bypass)
+            .or_else(|| (!policy.exact && !uses_semantic).then_some("workflow"))
+            .or_else(|| guard.as_ref()?.bypass())
+            .or_else(|| bypass::unsafe_to_replay(&request, route.first().model()));
+        let ttl = policy.ttl.unwrap_or(loaded.exact.ttl());
+        let context = loaded.key_rules.context(&request, route.first(), policy);
+        let call = Self {
+            key: loaded.key_rules.body(&context, &request),
+            context,
+            bypass,
+            uses_exact: policy.exact && bypass.is_none(),
+            uses_semantic: uses_semantic && bypass.is_none(),
+            ttl,
+            max_age: ttl.min(control.max_age),
+            request,
+            route,
+        };
+        Ok((call, guard))
+    }
+
+    pub fn policy<'a>(&self, loaded: &'a Loaded) -> &'a Policy {
+        policy(loaded, &self.request, &self.route)
+    }
+}
+
+fn policy<'a>(loaded: &'a Loaded, request: &Request, route: &Route) -> &'a Policy {
+    let target = route.first();
+    let models = [&*request.model(), target.model()];
+    (loaded.policies).resolve(&request.user_path, target.provider(), models)
+}
+
+impl Refusal {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Error(error) => error.code,
+            Self::FixedAnswer(_) => "guardrail_answered",
+        }
+    }
+}
+
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
+        Self::Error(error)
+    }
+}

@@ -1,0 +1,234 @@
+//! Hands a fresh answer to the app, and stores what the app got.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use cachecar_core::sse::{self, Frame};
+use cachecar_core::summary::{Ending, Reader, Summary};
+use cachecar_core::{Answer, Body, Broken, Entry, Events, Key};
+use cachecar_guardrails::Verdict;
+use futures_util::{StreamExt, stream};
+use tracing::Instrument;
+
+use super::dispatch::Sent;
+use super::lookup::{COALESCED, Hit, Miss};
+use super::meter::Meter;
+use super::storable::{Facts, NotStored};
+use super::{Call, Report, respond};
+use crate::Response;
+use crate::budget::Held;
+use crate::gateway::Loaded;
+
+pub struct Delivery {
+    loaded: Arc<Loaded>,
+    /// `None` for a bypass, and from the moment that the answer is known to be unstorable. That
+    /// releases the waiters without keeping them until the end.
+    miss: Option<Box<Miss>>,
+    key: Key,
+    ttl: Duration,
+    uses_exact: bool,
+    purge_epoch: u64,
+    facts: Facts,
+    meter: Meter,
+    verdicts: Vec<Verdict>,
+    report: Report,
+}
+
+impl Delivery {
+    pub fn new(
+        loaded: Arc<Loaded>,
+        call: &Call,
+        sent: &Sent<'_>,
+        miss: Box<Miss>,
+        verdicts: Vec<Verdict>,
+        report: Report,
+    ) -> Self {
+        let ignored = loaded.key_rules.ignored();
+        Self {
+            facts: Facts::new(&call.request, ignored, &sent.answer, sent.is_backup),
+            miss: call.bypass.is_none().then_some(miss),
+            key: call.key,
+            ttl: call.ttl,
+            uses_exact: call.uses_exact,
+            purge_epoch: sent.purge_epoch,
+            meter: sent.meter.clone(),
+            loaded,
+            verdicts,
+            report,
+        }
+    }
+
+    pub async fn hand_over(mut self, answer: Answer) -> Response {
+        if let Err(reason) = self.facts.allow_storing() {
+            self.give_up(reason);
+        }
+        let mut headers = answer.headers;
+        let body = match answer.body {
+            Body::Whole(body) => {
+                if body.len() > self.loaded.limits.stored_answer() {
+                    self.give_up(NotStored::TooLarge);
+                }
+                self.settle(&body, false).await;
+                self.report.ended(answer.status);
+                respond::describe_miss(&mut headers, &self.report.record, &self.key);
+                body.into()
+            }
+            Body::Events(events) => {
+                respond::describe_miss(&mut headers, &self.report.record, &self.key);
+                let endpoint = self.report.record.endpoint;
+                let waiters = self.miss.as_deref().map(Miss::waiters).unwrap_or_default();
+                respond::event_body(waiters.keep(Relay::start(events, self)), endpoint)
+            }
+        };
+        respond::assemble(answer.status, headers, body)
+    }
+
+    fn give_up(&mut self, reason: NotStored) {
+        if self.miss.take().is_some() {
+            self.report.record.not_stored = Some(reason.as_str());
+        }
+    }
+
+    /// Stores `body` if it may be stored. The app gets its last byte only after this, so that
+    /// asking again, from any pod, is a hit.
+    async fn settle(&mut self, body: &Bytes, streamed: bool) {
+        if self.miss.is_none() {
+            return;
+        }
+        let summary = self.meter.summary();
+        let mut ending = summary.as_ref().map_or(Ending::Cut, |it| it.ending);
+        if !self.verdicts.is_empty() {
+            // An edit can break what was whole, such as the JSON of tool arguments.
+            ending = ending.max(self.ending_of(body, streamed));
+        }
+        self.facts.ending = Some(ending);
+        self.facts.veto = self.verdicts.iter().find_map(Verdict::no_store);
+        if let Err(reason) = self.facts.allow_storing() {
+            return self.give_up(reason);
+        }
+        if let (Some(miss), Some(summary)) = (self.miss.take(), summary) {
+            let span = tracing::info_span!(target: "cachecar::trace", parent: &self.report.span, "store");
+            let entry = self.entry(body, streamed);
+            self.store(*miss, entry, &summary).instrument(span).await;
+            self.report.record.key = Some(self.key);
+        }
+    }
+
+    fn ending_of(&self, body: &Bytes, streamed: bool) -> Ending {
+        let endpoint = self.report.record.endpoint;
+        if !streamed {
+            return Summary::of_body(endpoint, body).ending;
+        }
+        let mut reader = Reader::new(endpoint);
+        sse::frames(body).for_each(|frame| reader.frame(&frame));
+        reader.finish().ending
+    }
+
+    fn entry(&self, body: &Bytes, streamed: bool) -> Arc<Entry> {
+        Arc::new(Entry {
+            key: self.key,
+            // A copy, because a slice would keep all of a connection's buffer alive.
+            body: Bytes::copy_from_slice(body),
+            streamed,
+            stored_at: SystemTime::now(),
+            ttl: self.ttl,
+            purge_epoch: self.purge_epoch,
+            model: self.report.record.model.clone(),
+            provider: self.report.record.provider.clone(),
+            tokens: self.meter.tokens(),
+        })
+    }
+
+    async fn store(&self, miss: Miss, entry: Arc<Entry>, summary: &Summary) {
+        if let Some(stored) = miss.shadowed {
+            // A tier that served would have kept its entry, so this one does too.
+            let endpoint = self.report.record.endpoint;
+            return cachecar_semantic::report_shadow("exact", endpoint, &stored, &entry);
+        }
+        if let (Some(semantic), Some(pending)) = (&self.loaded.semantic, miss.semantic) {
+            semantic.store(pending, entry.clone(), summary);
+        }
+        if self.uses_exact {
+            self.loaded.exact.put(entry.clone(), miss.lease).await;
+        }
+        if let Some(lead) = miss.lead {
+            lead.share(Hit::exact(entry, COALESCED));
+        }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.give_up(NotStored::Abandoned);
+    }
+}
+
+/// Passes a stream on as it arrives, and records it.
+struct Relay {
+    events: Events,
+    delivery: Delivery,
+    recording: Option<(Vec<u8>, Held)>,
+}
+
+impl Relay {
+    fn start(events: Events, delivery: Delivery) -> Events {
+        // Recordings get half of the budget, so that they are never why a request is refused.
+        let held = delivery.report.budget().hold(delivery.loaded.limits.buffered() / 2);
+        let relay = Self {
+            events,
+            recording: Some((Vec::new(), held)),
+            delivery,
+        };
+        let next = async |relay: Option<Self>| {
+            let mut relay = relay?;
+            let (items, is_last) = relay.next().await;
+            Some((stream::iter(items), (!is_last).then_some(relay)))
+        };
+        stream::unfold(Some(relay), next).flatten().fuse().boxed()
+    }
+
+    /// The next frame or, once the provider has finished, all that are left.
+    async fn next(&mut self) -> (Vec<Result<Frame, Broken>>, bool) {
+        let mut items = Vec::with_capacity(1);
+        let mut status = http::StatusCode::OK;
+        while let Some(item) = self.events.next().await {
+            match &item {
+                Ok(frame) => self.record(frame),
+                Err(error) => {
+                    status = error.status;
+                    let veto = self.delivery.verdicts.iter().find_map(Verdict::no_store);
+                    self.delivery.give_up(veto.map_or(NotStored::Cut, NotStored::Guardrail));
+                }
+            }
+            items.push(item);
+            if !status.is_success() {
+                break;
+            }
+            if self.delivery.meter.summary().is_none() {
+                return (items, false);
+            }
+        }
+        if let Some((bytes, _held)) = self.recording.take() {
+            Box::pin(self.delivery.settle(&bytes.into(), true)).await;
+        }
+        self.delivery.report.ended(status);
+        (items, true)
+    }
+
+    fn record(&mut self, frame: &Frame) {
+        self.delivery.report.chunk_sent();
+        let (Some((bytes, held)), Some(_)) = (&mut self.recording, &self.delivery.miss) else {
+            self.recording = None;
+            return;
+        };
+        let frame = frame.bytes();
+        if bytes.len() + frame.len() > self.delivery.loaded.limits.stored_answer() {
+            self.delivery.give_up(NotStored::TooLarge);
+        } else if held.grow(frame.len()) {
+            bytes.extend_from_slice(frame);
+        } else {
+            self.delivery.give_up(NotStored::BufferFull);
+        }
+    }
+}

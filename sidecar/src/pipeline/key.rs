@@ -1,0 +1,96 @@
+//! The exact key: a hash of all that could change an answer, or whose answer it is.
+
+use cachecar_core::json::{Order, write_canonical};
+use cachecar_core::{Key, KeyHasher, Request};
+use cachecar_crds::{Config, Scope};
+use cachecar_guardrails::Policy;
+use cachecar_providers::Target;
+
+/// Changes when equal parts no longer mean an equal answer. Older entries then go unread.
+const FORMAT: &str = "1";
+
+/// What one config puts into every key, and leaves out.
+pub struct KeyRules {
+    salt: String,
+    scope: Scope,
+    /// `spec.ignoreFields`, then `model`, which the resolved model stands in for.
+    ignored: Vec<String>,
+}
+
+impl KeyRules {
+    pub fn new(config: &Config) -> Self {
+        let mut ignored = config.spec.ignore_fields.clone();
+        ignored.sort();
+        ignored.dedup();
+        ignored.push("model".into());
+        Self {
+            salt: config.spec.salt.clone().unwrap_or_default(),
+            scope: config.scope.clone(),
+            ignored,
+        }
+    }
+
+    pub fn ignored(&self) -> &[String] {
+        &self.ignored
+    }
+
+    /// Every part but the body, by name.
+    pub fn parts(
+        &self,
+        request: &Request,
+        target: &Target,
+        policy: &Policy,
+        write: &mut impl FnMut(&str, &[u8]),
+    ) {
+        write("format", FORMAT.as_bytes());
+        write("salt", self.salt.as_bytes());
+        write("installation", self.scope.installation.as_bytes());
+        write("namespace", self.scope.namespace.as_bytes());
+        write("config", self.scope.name.as_bytes());
+        write("path", request.endpoint.path().as_bytes());
+        if let Some(query) = &request.query {
+            write("query", query.as_bytes());
+        }
+        target.key_parts(request, write);
+        if let Some(chain) = &policy.chain {
+            write("fingerprint", chain.fingerprint().to_string().as_bytes());
+        }
+        if policy.by_user_path {
+            write("user path", request.user_path.as_str().as_bytes());
+        }
+        for name in &policy.by_headers {
+            write("partition", name.as_ref());
+            for value in request.headers.get_all(name) {
+                write(name.as_str(), value.as_bytes());
+            }
+        }
+        // An entry that was written while a field was ignored may have been asked for with any
+        // value of it, so it must not outlive the rule.
+        for field in &self.ignored {
+            write("ignored", field.as_bytes());
+        }
+    }
+
+    pub fn context(&self, request: &Request, target: &Target, policy: &Policy) -> Key {
+        let mut hasher = KeyHasher::default();
+        self.parts(request, target, policy, &mut |name, value| {
+            hasher.part(name).part(value);
+        });
+        hasher.finish()
+    }
+
+    /// Adds the canonical body to `context`.
+    pub fn body(&self, context: &Key, request: &Request) -> Key {
+        let order = match request.endpoint {
+            endpoint if endpoint.generates() => Order::Generation,
+            endpoint if endpoint.is_system_one() => Order::SystemOne,
+            _ => Order::Free,
+        };
+        let mut hasher = KeyHasher::default();
+        hasher.part(context.0);
+        write_canonical(request.body.root(), order, &self.ignored, &mut |piece| {
+            hasher.tail(piece);
+        });
+        hasher.finish()
+    }
+}

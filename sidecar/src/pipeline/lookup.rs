@@ -1,0 +1,166 @@
+//! The search for an answer that exists or is on its way.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use cachecar_core::{ApiError, Entry, Outcome};
+use cachecar_crds::value::TierMode;
+use cachecar_exact::{Claim, Lease};
+use cachecar_semantic::{Lookup, Pending};
+
+use super::Call;
+use super::flight::{Joined, Lead, Waiters};
+use crate::gateway::Loaded;
+
+const ABSENT: &str = "absent";
+pub const COALESCED: &str = "coalesced";
+
+pub enum Found {
+    Hit(Hit),
+    Miss(Box<Miss>),
+}
+
+#[derive(Clone)]
+pub struct Hit {
+    pub entry: Arc<Entry>,
+    pub source: &'static str,
+    /// Only a semantic hit has one.
+    pub score: Option<f32>,
+}
+
+/// A lookup that found nothing, with the duties that it took on. Dropping it gives them up.
+#[derive(Default)]
+pub struct Miss {
+    pub reason: &'static str,
+    /// Toward waiters in this pod, and in others.
+    pub lead: Option<Lead>,
+    pub lease: Option<Lease>,
+    /// The embedding, kept for storing.
+    pub semantic: Option<Pending>,
+    /// What the exact tier would have served, in shadow mode.
+    pub shadowed: Option<Arc<Entry>>,
+}
+
+/// The exact tier, then an identical request in flight in this pod.
+pub async fn exact(loaded: &Loaded, call: &Call) -> Found {
+    let mut miss = match stored(loaded, call).await {
+        Found::Miss(miss) => miss,
+        hit => return hit,
+    };
+    // A caller that takes no answer of any age wants its own.
+    let longest_wait = loaded.exact.longest_wait();
+    if !call.uses_exact || is_shadow(loaded) || call.max_age.is_zero() || longest_wait.is_zero() {
+        return Found::Miss(miss);
+    }
+    match Box::pin(loaded.flights.join(call.key, longest_wait)).await {
+        Joined::Lead(lead) => miss.lead = Some(lead),
+        Joined::Waited(Some(hit)) if suits(loaded, call, &hit) => return Found::Hit(hit),
+        Joined::Waited(_) => {}
+    }
+    Found::Miss(miss)
+}
+
+/// The semantic tier, then an identical request in flight in another pod.
+pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Result<Found, ApiError> {
+    let mut hit = similar(loaded, call, &mut miss).await?;
+    // Only a leader queues for the lease, so released waiters don't go one after another.
+    if hit.is_none() && miss.lead.is_some() {
+        match loaded.exact.claim(&call.key, call.max_age).await {
+            Claim::Go(lease) => miss.lease = lease,
+            Claim::Found(entry) => hit = Some(Hit::exact(entry, COALESCED)),
+        }
+    }
+    let Some(hit) = hit else {
+        return Ok(Found::Miss(miss));
+    };
+    if let Some(lead) = miss.lead {
+        lead.share(hit.clone());
+    }
+    Ok(Found::Hit(hit))
+}
+
+/// Looks in both tiers, but waits for nobody. Returns the hit, or why there is none.
+pub async fn peek(loaded: &Loaded, call: &Call) -> Result<Result<Hit, &'static str>, ApiError> {
+    Ok(match stored(loaded, call).await {
+        Found::Hit(hit) => Ok(hit),
+        Found::Miss(mut miss) => similar(loaded, call, &mut miss).await?.ok_or(miss.reason),
+    })
+}
+
+async fn stored(loaded: &Loaded, call: &Call) -> Found {
+    let (reason, shadowed) = if call.uses_exact {
+        match loaded.exact.get(&call.key, call.max_age).await {
+            Ok((entry, _)) if is_shadow(loaded) => ("shadow", Some(entry)),
+            Ok((entry, source)) => return Found::Hit(Hit::exact(entry, source)),
+            Err(reason) => (reason, None),
+        }
+    } else {
+        (call.bypass.unwrap_or(ABSENT), None)
+    };
+    Found::Miss(Box::new(Miss {
+        reason,
+        shadowed,
+        ..Miss::default()
+    }))
+}
+
+async fn similar(loaded: &Loaded, call: &Call, miss: &mut Miss) -> Result<Option<Hit>, ApiError> {
+    let wanted = call.uses_semantic && miss.shadowed.is_none();
+    let Some(semantic) = loaded.semantic.as_ref().filter(|_| wanted) else {
+        return Ok(None);
+    };
+    let usable = |entry: &Entry| is_usable(loaded, call, entry);
+    let reason = match Box::pin(semantic.look_up(&call.request, &call.context, &usable)).await? {
+        Lookup::Hit { entry, score } => {
+            return Ok(Some(Hit {
+                entry,
+                source: "semantic",
+                score: Some(score),
+            }));
+        }
+        Lookup::Miss(pending) => miss.semantic.insert(pending).reason(),
+        Lookup::Skipped(reason) => reason,
+    };
+    if miss.reason == ABSENT {
+        miss.reason = reason;
+    }
+    Ok(None)
+}
+
+/// A waiter has its leader's key, but may have another workflow, age limit or threshold.
+fn suits(loaded: &Loaded, call: &Call, hit: &Hit) -> bool {
+    let takes_similar =
+        call.uses_semantic && !(call.request.headers).contains_key("x-cache-semantic-threshold");
+    is_usable(loaded, call, &hit.entry) && (hit.score.is_none() || takes_similar)
+}
+
+fn is_usable(loaded: &Loaded, call: &Call, entry: &Entry) -> bool {
+    entry.is_fresh(SystemTime::now(), call.max_age) && !loaded.exact.is_purged(entry)
+}
+
+fn is_shadow(loaded: &Loaded) -> bool {
+    loaded.exact.mode() == TierMode::Shadow
+}
+
+impl Hit {
+    pub fn exact(entry: Arc<Entry>, source: &'static str) -> Self {
+        Self {
+            entry,
+            source,
+            score: None,
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.score {
+            Some(_) => Outcome::SemanticHit,
+            None => Outcome::ExactHit,
+        }
+    }
+}
+
+impl Miss {
+    pub fn waiters(&self) -> Waiters {
+        self.lead.as_ref().map(Lead::waiters).unwrap_or_default()
+    }
+}

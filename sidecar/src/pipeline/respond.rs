@@ -1,0 +1,114 @@
+//! Turns answers into HTTP responses that say what the cache did.
+
+use std::fmt::Write;
+use std::time::SystemTime;
+
+use axum::body::Body;
+use cachecar_core::sse::Frame;
+use cachecar_core::{Answer, Api, ApiError, Broken, Endpoint, Key, Outcome, Record};
+use futures_util::{Stream, StreamExt, stream};
+use http::header::{AGE, CACHE_STATUS, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+use super::lookup::Hit;
+use crate::Response;
+
+const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
+const SCORE: HeaderName = HeaderName::from_static("x-cache-score");
+const TARGET: HeaderName = HeaderName::from_static("x-cachecar-target");
+
+pub(super) fn hit(hit: &Hit, now: SystemTime) -> Response {
+    let entry = &hit.entry;
+    let age = entry.age(now);
+    let content_type = if entry.streamed { "text/event-stream" } else { "application/json" };
+    let tier = if hit.score.is_some() { "HIT (semantic)" } else { "HIT (exact)" };
+    let mut status = String::with_capacity(128);
+    let left = entry.ttl.saturating_sub(age).as_secs();
+    let _ = write!(status, "cachecar; hit; ttl={left}; key=\"{}\"; detail={}", entry.key, hit.source);
+
+    let mut headers = HeaderMap::with_capacity(6);
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(X_CACHE, HeaderValue::from_static(tier));
+    headers.insert(CACHE_STATUS, value(status));
+    headers.insert(AGE, age.as_secs().into());
+    if let Some(score) = hit.score {
+        headers.insert(SCORE, value(format!("{score:.4}")));
+    }
+    assemble(StatusCode::OK, headers, entry.body.clone().into())
+}
+
+/// A stream's headers leave before it is known whether it will be stored.
+pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key) {
+    let target = format!("{}/{}", record.provider, record.model);
+    headers.insert(TARGET, value(utf8_percent_encode(&target, CONTROLS).collect()));
+    let reason = record.reason;
+    if record.outcome == Outcome::Bypass {
+        return describe_bypass(headers, reason);
+    }
+    let mut status = format!("cachecar; fwd=miss; key=\"{key}\"; detail={reason}");
+    match record.not_stored {
+        Some(why) => status.extend(["; not-stored=", why]),
+        None if record.key.is_some() => status.push_str("; stored"),
+        None => {}
+    }
+    describe(headers, "MISS", status);
+}
+
+pub fn bypassed(mut response: Response, reason: &'static str) -> Response {
+    describe_bypass(response.headers_mut(), reason);
+    response
+}
+
+pub fn refusal(error: &ApiError, api: Api) -> Response {
+    bypassed(plain(error.to_answer(api), None), error.code)
+}
+
+fn describe_bypass(headers: &mut HeaderMap, reason: &'static str) {
+    describe(headers, "BYPASS", format!("cachecar; fwd=bypass; detail={reason}"));
+}
+
+/// Replaces what a cache in front of the provider said of itself.
+fn describe(headers: &mut HeaderMap, outcome: &'static str, status: String) {
+    headers.insert(X_CACHE, HeaderValue::from_static(outcome));
+    headers.insert(CACHE_STATUS, value(status));
+    headers.remove(AGE);
+}
+
+fn value(text: String) -> HeaderValue {
+    HeaderValue::try_from(text).expect("the text has no control characters")
+}
+
+/// An answer as it is. `endpoint` gives the shape of a stream's error event.
+pub fn plain(answer: Answer, endpoint: Option<Endpoint>) -> Response {
+    let body = match answer.body {
+        cachecar_core::Body::Whole(body) => body.into(),
+        cachecar_core::Body::Events(events) => event_body(events, endpoint.unwrap_or(Endpoint::Chat)),
+    };
+    assemble(answer.status, answer.headers, body)
+}
+
+/// A break becomes an error event and then a dropped connection, as some clients heed only one.
+pub(super) fn event_body(
+    events: impl Stream<Item = Result<Frame, Broken>> + Send + 'static,
+    endpoint: Endpoint,
+) -> Body {
+    let announced = events.flat_map(move |item| {
+        let event = item.as_ref().err().map(|error| Ok(error.to_frame(endpoint)));
+        stream::iter(event.into_iter().chain([item]))
+    });
+    Body::from_stream(announced.then(async |item| {
+        if item.is_err() {
+            // The server flushes when the body has nothing for it, and not after an error.
+            tokio::task::yield_now().await;
+        }
+        item.map(Frame::into_bytes)
+    }))
+}
+
+pub(super) fn assemble(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response
+}
