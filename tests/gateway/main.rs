@@ -1,11 +1,31 @@
 //! Black-box tests of the `cachecar` binary.
 
+mod admin;
+mod bad_requests;
+mod coalescing;
 mod fleet;
 mod guardrails;
+mod hits;
 mod import;
+mod keys;
+mod manifests;
 mod providers;
 mod redis;
+mod routes;
 mod semantic;
+mod serving;
+mod storing;
 mod subscriptions;
 mod telemetry;
 mod usage;
+
+use cachecar_tests::gateway::Gateway;
+use cachecar_tests::manifests::config;
+use cachecar_tests::provider::Provider;
+
+/// A scripted provider, and a gateway in front of it with `more` spec.
+async fn start(more: &str) -> (Provider, Gateway) {
+    let provider = Provider::start().await;
+    let gateway = Gateway::start(&config(&provider, more)).await;
+    (provider, gateway)
+}
