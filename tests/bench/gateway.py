@@ -1,0 +1,193 @@
+"""The request path beside nginx: throughput, latency, large bodies, memory and start-up."""
+
+import asyncio
+import os
+import resource
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import rig
+import servers
+from rig import CHAT, ON_LOAD_CORE, ON_SUBJECT_CORE
+
+ROUNDS = 3
+STREAMS = 5000
+CACHE_MIB = 64
+
+
+def cachecar(provider: str, more: str = "") -> AbstractContextManager[servers.Gateway]:
+    return servers.gateway(rig.manifest(provider, more), prefix=ON_SUBJECT_CORE)
+
+
+def nginx(provider: str, caches: bool) -> AbstractContextManager[rig.Nginx]:
+    preamble = f"upstream provider {{ server {urlsplit(provider).netloc}; keepalive 64;"
+    preamble += " keepalive_requests 1000000000; }"
+    location = 'proxy_pass http://provider; proxy_http_version 1.1; proxy_set_header Connection "";'
+    if caches:
+        preamble += " proxy_cache_path cache keys_zone=answers:1m;"
+        location += " proxy_cache answers; proxy_cache_methods POST; proxy_cache_valid 1h;"
+        location += ' proxy_cache_key "$request_uri|$http_authorization|$request_body";'
+    return rig.nginx(location, ON_SUBJECT_CORE, preamble)
+
+
+@contextmanager
+def redis() -> Iterator[str]:
+    port = servers.free_port()
+    command = [*ON_LOAD_CORE, "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with servers.running(command):
+        time.sleep(0.5)
+        yield f"redis://127.0.0.1:{port}"
+
+
+def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
+    """Loads nginx and cachecar in turn, and takes the median round of each."""
+    body = rig.chat_request(stream=stream, mark="" if hits else "@")
+    with (
+        rig.instant_provider(stream) as provider,
+        nginx(provider, hits) as peer,
+        cachecar(provider, more) as ours,
+    ):
+        for url in peer.url, ours.url:
+            rig.post(rig.connect(url), body)
+        if (outcome := rig.post(rig.connect(ours.url), body)) != "HIT (exact)":
+            raise RuntimeError(f"{name}: a repeated request was a {outcome}")
+        before = [rig.cpu_seconds(it.pid) for it in (peer, ours)]
+        rounds = [
+            [rig.wrk(url + CHAT, rig.posting(body)) for url in (peer.url, ours.url)] for _ in range(ROUNDS)
+        ]
+        costs = [
+            (rig.cpu_seconds(it.pid) - before[side]) / sum(pair[side].requests for pair in rounds) * 1e6
+            for side, it in enumerate((peer, ours))
+        ]
+        peak = rig.memory_mib(ours.pid, "VmHWM")
+    theirs, mine = (
+        sorted(side, key=lambda load: load.per_second)[ROUNDS // 2] for side in zip(*rounds, strict=True)
+    )
+    return [
+        name,
+        f"{mine.per_second:,.0f}",
+        f"{theirs.per_second:,.0f}",
+        f"{mine.per_second / theirs.per_second:.2f}×",
+        f"{mine.p99_ms:.2f} ms",
+        f"{costs[1]:.1f} / {costs[0]:.1f} µs",
+        f"{peak:.0f} MiB",
+    ]
+
+
+def throughput() -> None:
+    with redis() as url:
+        rows = [
+            race("Memory hit, JSON", stream=False, hits=True),
+            race("Memory hit, SSE", stream=True, hits=True),
+            race("Redis hit", False, True, f"  exact: {{maxMemory: 0, redis: {{url: '{url}'}}}}\n"),
+            race(
+                f"Miss, stored in {CACHE_MIB} MiB", False, False, f"  exact: {{maxMemory: {CACHE_MIB}Mi}}\n"
+            ),
+        ]
+    rig.table(
+        ["Case", "cachecar/s", "nginx/s", "Ratio", "p99", "CPU each, ours / nginx", "Peak memory"], rows
+    )
+
+
+def median_seconds(times: int, action: Callable[[int], object]) -> float:
+    def timed(turn: int) -> float:
+        start = time.perf_counter()
+        action(turn)
+        return time.perf_counter() - start
+
+    return statistics.median(map(timed, range(times)))
+
+
+def large_bodies() -> None:
+    rows = []
+    for label, size in ("100 KB", 10**5), ("1 MB", 10**6), ("10 MB", 10**7):
+        with rig.instant_provider() as provider, cachecar(provider) as gateway:
+            connection, body = rig.connect(gateway.url), rig.chat_request(size).encode()
+            for _ in range(2):
+                rig.post(connection, rig.chat_request())
+            time.sleep(1.5)
+            idle = rig.memory_mib(gateway.pid, "VmHWM")
+            rig.post(connection, body)
+            seconds = median_seconds(21, lambda _: rig.post(connection, body))  # noqa: B023
+            growth = (rig.memory_mib(gateway.pid, "VmHWM") - idle) * 2**20 / size
+        rows.append(
+            [label, f"{seconds * 1000:.2f} ms", f"{size / seconds / 1e6:,.0f} MB/s", f"{growth:.1f}×"]
+        )
+    rig.table(["Request", "A hit, with its upload", "Rate", "Peak growth over a miss and hits"], rows)
+
+
+def first_chunk_ms(url: str) -> float:
+    """The median time from sending a new streamed request to reading its first event."""
+    connection, times = rig.connect(url), []
+    for turn in range(2000):
+        body = rig.chat_request(stream=True, mark=str(turn)).encode()
+        start = time.perf_counter()
+        connection.request("POST", CHAT, body, rig.CREDENTIAL)
+        response = connection.getresponse()
+        response.readline()
+        times.append(time.perf_counter() - start)
+        response.read()
+    return statistics.median(times) * 1000
+
+
+@contextmanager
+def endless_provider() -> Iterator[str]:
+    """A stand-in that sends one event of each stream, and then nothing."""
+    event = rig.chat_answer(stream=True).split("\n\n")[0] + "\n\n"
+    head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(f"{head}{len(event):x}\r\n{event}\r\n".encode())
+        await reader.read()
+        writer.close()
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(asyncio.start_server(answer, "127.0.0.1", 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+def kib_per_stream() -> float:
+    with endless_provider() as provider, cachecar(provider) as gateway, ExitStack() as streams:
+        idle = rig.memory_mib(gateway.pid)
+        for turn in range(STREAMS):
+            connection = rig.connect(gateway.url)
+            connection.request("POST", CHAT, rig.chat_request(stream=True, mark=str(turn)), rig.CREDENTIAL)
+            response = streams.enter_context(connection.getresponse())
+            if not response.readline().startswith(b"data:"):
+                raise RuntimeError(f"stream {turn} did not open")
+        return (rig.memory_mib(gateway.pid) - idle) * 1024 / STREAMS
+
+
+def footprint() -> None:
+    with rig.instant_provider(stream=True) as provider:
+        with cachecar(provider) as gateway:
+            time.sleep(2)
+            idle = rig.memory_mib(gateway.pid)
+            added = first_chunk_ms(gateway.url) - first_chunk_ms(provider)
+        with ExitStack() as running:
+
+            def start(_: int) -> None:
+                servers.wait_for(running.enter_context(cachecar(provider)).ops_url + "/readyz")
+
+            ready = median_seconds(11, start)
+    rows = [
+        ["Added time to first chunk, median", f"{added:.3f} ms"],
+        ["Resident memory, idle", f"{idle:.1f} MiB"],
+        [f"Each of {STREAMS:,} open streams", f"{kib_per_stream():.1f} KiB"],
+        ["Start to ready, median", f"{ready * 1000:.0f} ms"],
+    ]
+    rig.table(["Measure", "Result"], rows)
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {rig.LOAD_CORE})
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    throughput()
+    large_bodies()
+    footprint()
