@@ -83,9 +83,10 @@ async fn call(
     let loaded = gateway.loaded()?;
     let mut report = Report::begin(gateway.clone(), loaded.clone(), endpoint, &head.headers);
     let read = body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await;
-    let parsed = read.and_then(|(body, held)| {
+    let parsed = read.and_then(|(body, mut held)| {
         report.record.session = caller::session(&head.headers)?;
         let request = caller::request(&gateway, endpoint, &head.uri, head.headers, body)?;
+        body::count(&mut held, request.body.index_size())?;
         Ok((request, held))
     });
     let (request, _held) = match parsed {
@@ -95,5 +96,7 @@ async fn call(
     // A slow upload is held to the guardrails that are in force when it ends.
     let loaded = gateway.loaded()?;
     let span = report.span.clone();
-    Ok(pipeline::serve(loaded, request, report).instrument(span).await)
+    Ok(pipeline::serve(loaded, request, report)
+        .instrument(span)
+        .await)
 }

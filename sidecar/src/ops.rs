@@ -26,7 +26,10 @@ impl Routes {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .route("/revision", get(revision));
-        Self(open.with_state(gateway.clone()).merge(admin::routes(gateway)))
+        Self(
+            open.with_state(gateway.clone())
+                .merge(admin::routes(gateway)),
+        )
     }
 }
 
@@ -42,7 +45,10 @@ async fn readiness(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static
     if gateway.is_ready() {
         (StatusCode::OK, "ok\n")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "no config yet, or draining\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no config yet, or draining\n",
+        )
     }
 }
 

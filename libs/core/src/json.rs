@@ -8,6 +8,8 @@ mod canonical;
 mod edit;
 mod parse;
 mod string;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -60,6 +62,11 @@ impl Json {
 
     pub fn bytes(&self) -> &Bytes {
         &self.text
+    }
+
+    /// The memory that it takes beside its text. For tiny values that is several times the text.
+    pub fn index_size(&self) -> usize {
+        size_of_val(&self.index[..])
     }
 }
 

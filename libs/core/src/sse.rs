@@ -145,3 +145,66 @@ pub fn frames(stream: &[u8]) -> impl Iterator<Item = Frame> + use<> {
     splitter.push(stream);
     std::iter::from_fn(move || splitter.next_frame().or_else(|| splitter.finish()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Endpoint;
+    use crate::summary::Reader;
+
+    #[test]
+    fn fields_are_read_with_any_line_ending() {
+        for end in ["\n", "\r\n", "\r"] {
+            let text =
+                "\u{feff}event: e\n: note\ndata:a\ndata: b\n\ndata: [DONE]".replace('\n', end);
+            let found: Vec<_> = frames(text.as_bytes()).collect();
+            assert_eq!(found.len(), 2);
+            assert_eq!(found[0].event(), Some("e"));
+            assert_eq!(found[0].data().unwrap(), &b"a\nb"[..]);
+            assert!(found[1].is_done());
+        }
+    }
+
+    #[test]
+    fn any_bytes_in_any_pieces_give_the_same_frames_and_lose_nothing() {
+        let words = [
+            "\n",
+            "\n\n",
+            "\r",
+            "\r\n",
+            "data:",
+            "event: ",
+            "[DONE]",
+            "{\"choices\":[{}]}",
+            "é",
+        ];
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..5_000 {
+            let text: String = (0..rng.u8(..20))
+                .filter_map(|_| rng.choice(words))
+                .collect();
+            let (mut splitter, mut found) = (Splitter::default(), Vec::new());
+            for piece in text.as_bytes().chunks(rng.usize(1..6)) {
+                splitter.push(piece);
+                found.extend(std::iter::from_fn(|| splitter.next_frame()));
+            }
+            found.extend(splitter.finish());
+            assert!(
+                found.iter().cloned().eq(frames(text.as_bytes())),
+                "{text:?}"
+            );
+            assert!(
+                found.iter().flat_map(Frame::bytes).eq(text.as_bytes()),
+                "{text:?}"
+            );
+
+            let mut reader = Reader::new(Endpoint::Chat);
+            found.iter().for_each(|frame| reader.frame(frame));
+            assert_ne!(
+                reader.finish().ending,
+                crate::summary::Ending::Complete,
+                "{text:?}"
+            );
+        }
+    }
+}

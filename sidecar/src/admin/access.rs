@@ -57,7 +57,13 @@ async fn lock(gateway: &Gateway) -> Lock {
 
 fn admit(lock: &Lock, peer: IpAddr, headers: &HeaderMap) -> Result<(), ApiError> {
     let forbidden = |message| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message));
-    let unknown = |message| Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
+    let unknown = |message| {
+        Err(ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            message,
+        ))
+    };
     if is_from_another_site(headers) {
         return forbidden("another web site can't use the admin routes");
     }
@@ -66,7 +72,9 @@ fn admit(lock: &Lock, peer: IpAddr, headers: &HeaderMap) -> Result<(), ApiError>
         Lock::Key(_) => unknown("send the admin key as `Authorization: Bearer KEY`"),
         Lock::KeyMissing => unknown("the admin key's Secret or file is missing"),
         // A site can point its own name at 127.0.0.1, so the name must be loopback's too.
-        Lock::LoopbackOnly if peer.to_canonical().is_loopback() && names_loopback(headers) => Ok(()),
+        Lock::LoopbackOnly if peer.to_canonical().is_loopback() && names_loopback(headers) => {
+            Ok(())
+        }
         Lock::LoopbackOnly => forbidden("with no admin key set, only loopback is answered"),
     }
 }
@@ -83,7 +91,8 @@ fn names_loopback(headers: &HeaderMap) -> bool {
     let authority = text(headers, HOST).and_then(|host| host.parse::<Authority>().ok());
     authority.is_some_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     })
 }
 
@@ -108,7 +117,11 @@ mod tests {
     #[test]
     fn with_no_key_another_machine_is_refused() {
         let headers = HeaderMap::from_iter([(HOST, "localhost:7812".parse().unwrap())]);
-        for (peer, is_admitted) in [("::ffff:127.0.0.1", true), ("::1", true), ("192.0.2.1", false)] {
+        for (peer, is_admitted) in [
+            ("::ffff:127.0.0.1", true),
+            ("::1", true),
+            ("192.0.2.1", false),
+        ] {
             let result = admit(&Lock::LoopbackOnly, peer.parse().unwrap(), &headers);
             assert_eq!(result.is_ok(), is_admitted, "{peer}");
         }

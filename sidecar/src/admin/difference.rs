@@ -26,7 +26,9 @@ fn compare(path: &str, pair: [Option<Node<'_>>; 2], ignored: &[String], found: &
             let mut members = BTreeMap::<_, [_; 2]>::new();
             for (side, object) in [a, b].into_iter().enumerate() {
                 for (name, value) in object.members() {
-                    members.entry(name.as_str().unwrap_or_default()).or_default()[side] = Some(value);
+                    members
+                        .entry(name.as_str().unwrap_or_default())
+                        .or_default()[side] = Some(value);
                 }
             }
             members.retain(|name, _| !ignored.iter().any(|field| field == name));
@@ -37,7 +39,10 @@ fn compare(path: &str, pair: [Option<Node<'_>>; 2], ignored: &[String], found: &
         (Kind::Array, Kind::Array) => {
             let (mut a, mut b) = (a.items(), b.items());
             let pairs = std::iter::repeat_with(|| [a.next(), b.next()]);
-            for (index, pair) in pairs.take_while(|pair| pair.iter().any(Option::is_some)).enumerate() {
+            for (index, pair) in pairs
+                .take_while(|pair| pair.iter().any(Option::is_some))
+                .enumerate()
+            {
                 compare(&format!("{path}[{index}]"), pair, &[], found);
             }
         }

@@ -94,7 +94,9 @@ impl Example {
         let uri: Uri = path.parse().map_err(|_| bad("path"))?;
         let headers = self.headers.iter();
         let headers = headers.map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
-        let headers: HeaderMap = headers.collect::<Option<_>>().ok_or_else(|| bad("headers"))?;
+        let headers: HeaderMap = headers
+            .collect::<Option<_>>()
+            .ok_or_else(|| bad("headers"))?;
         let endpoint = Address::of(uri.path(), &headers).and_then(|address| address.endpoint());
         let endpoint = endpoint.ok_or_else(|| ApiError::invalid("that route is never cached"))?;
         let body = Bytes::from(self.body.get().to_owned());
@@ -118,10 +120,14 @@ async fn explain(loaded: &Loaded, call: &Call) -> Result<Explanation, ApiError> 
         reason: reason.into(),
         message: None,
         workflow: call.policy(loaded).workflow.clone(),
-        route: targets.map(|it| format!("{}/{}", it.provider(), it.model())).collect(),
+        route: targets
+            .map(|it| format!("{}/{}", it.provider(), it.model()))
+            .collect(),
         key: Some(call.key),
         parts: parts(loaded, call).into_iter().map(shown).collect(),
-        age: hit.as_ref().map(|hit| hit.entry.age(SystemTime::now()).as_secs()),
+        age: hit
+            .as_ref()
+            .map(|hit| hit.entry.age(SystemTime::now()).as_secs()),
         score: hit.and_then(|hit| hit.score),
     })
 }
@@ -141,13 +147,15 @@ fn refused(refusal: Refusal) -> Explanation {
 fn parts(loaded: &Loaded, call: &Call) -> BTreeMap<String, Vec<u8>> {
     let mut parts = BTreeMap::<String, Vec<u8>>::new();
     let (target, policy) = (call.route.first(), call.policy(loaded));
-    loaded.key_rules.parts(&call.request, target, policy, &mut |name, value| {
-        let part = parts.entry(name.to_owned()).or_default();
-        if !part.is_empty() {
-            part.extend(b", ");
-        }
-        part.extend(value);
-    });
+    loaded
+        .key_rules
+        .parts(&call.request, target, policy, &mut |name, value| {
+            let part = parts.entry(name.to_owned()).or_default();
+            if !part.is_empty() {
+                part.extend(b", ");
+            }
+            part.extend(value);
+        });
     let body = loaded.key_rules.body(&Key([0; 32]), &call.request);
     parts.insert("body".into(), body.to_string().into());
     parts
@@ -156,7 +164,9 @@ fn parts(loaded: &Loaded, call: &Call) -> BTreeMap<String, Vec<u8>> {
 fn differences(loaded: &Loaded, a: &Call, b: &Call) -> Vec<String> {
     let (ours, theirs) = (parts(loaded, a), parts(loaded, b));
     let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
-    let differing = names.into_iter().filter(|it| ours.get(*it) != theirs.get(*it));
+    let differing = names
+        .into_iter()
+        .filter(|it| ours.get(*it) != theirs.get(*it));
     let in_body = || {
         let [a, b] = [a, b].map(|call| call.request.body.root());
         match difference::between(a, b, loaded.key_rules.ignored()) {
@@ -165,6 +175,12 @@ fn differences(loaded: &Loaded, a: &Call, b: &Call) -> Vec<String> {
         }
     };
     differing
-        .flat_map(|name| if name == "body" { in_body() } else { vec![name.clone()] })
+        .flat_map(|name| {
+            if name == "body" {
+                in_body()
+            } else {
+                vec![name.clone()]
+            }
+        })
         .collect()
 }

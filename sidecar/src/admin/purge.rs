@@ -42,10 +42,18 @@ pub async fn route(
     let loaded = gateway.loaded()?;
     let what = parse::<Order>(&body)?.into_purge(&loaded.config.spec)?;
     let purged = loaded.exact.purge(what).await.map_err(|error| {
-        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "purge_failed", error.to_string())
+        ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "purge_failed",
+            error.to_string(),
+        )
     })?;
     tracing::info!(fleet = purged.fleet, "purged");
-    let reached = if purged.fleet { Reach::Fleet } else { Reach::Pod };
+    let reached = if purged.fleet {
+        Reach::Fleet
+    } else {
+        Reach::Pod
+    };
     Ok(Json(Receipt { reached }))
 }
 
@@ -60,7 +68,9 @@ impl Order {
                 Ok(Purge::Model(target.map_or(name, |it| it.model.clone())))
             }
             (None, None, true) => Ok(Purge::All),
-            _ => Err(ApiError::invalid("give exactly one of `key`, `model` and `all`")),
+            _ => Err(ApiError::invalid(
+                "give exactly one of `key`, `model` and `all`",
+            )),
         }
     }
 }

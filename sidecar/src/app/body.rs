@@ -46,7 +46,9 @@ pub async fn read(
         return Ok((received, meter.held));
     }
     let codings = headers.get_all(CONTENT_ENCODING).iter();
-    let codings: Vec<_> = codings.map(|it| it.as_bytes().to_ascii_lowercase()).collect();
+    let codings: Vec<_> = codings
+        .map(|it| it.as_bytes().to_ascii_lowercase())
+        .collect();
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
     let decoding = tokio::task::spawn_blocking(move || {
@@ -110,18 +112,33 @@ impl Meter {
         if size <= self.limit {
             return Ok(());
         }
-        let message = format!("the body is over {} bytes (spec.limits.requestBody)", self.limit);
-        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
+        let message = format!(
+            "the body is over {} bytes (spec.limits.requestBody)",
+            self.limit
+        );
+        Err(ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "request_too_large",
+            message,
+        ))
     }
 
     fn add(&mut self, so_far: usize, more: usize) -> Result<(), ApiError> {
         self.check(so_far + more)?;
-        if self.held.grow(more) {
-            return Ok(());
-        }
-        let message = "the gateway holds too many request bytes (spec.limits.buffered); try again";
-        Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "buffer_full", message))
+        count(&mut self.held, more)
     }
+}
+
+pub fn count(held: &mut Held, bytes: usize) -> Result<(), ApiError> {
+    if held.grow(bytes) {
+        return Ok(());
+    }
+    let message = "the gateway holds too many request bytes (spec.limits.buffered); try again";
+    Err(ApiError::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "buffer_full",
+        message,
+    ))
 }
 
 fn stalled() -> ApiError {

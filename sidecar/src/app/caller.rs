@@ -33,7 +33,11 @@ pub fn user_path(gateway: &Gateway, headers: &HeaderMap) -> Result<UserPath, Api
     let path = UserPath::parse(text)?;
     if !path.is_within(pinned) {
         let message = format!("this pod may use only user paths within {pinned}");
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "user_path_forbidden", message));
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "user_path_forbidden",
+            message,
+        ));
     }
     Ok(path)
 }

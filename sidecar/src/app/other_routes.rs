@@ -57,7 +57,9 @@ pub async fn serve(
     request: http::Request<Incoming>,
 ) -> Result<Response, ApiError> {
     if could_climb(path) {
-        return Err(ApiError::invalid("the path holds `..`, `\\` or an escaped `%`"));
+        return Err(ApiError::invalid(
+            "the path holds `..`, `\\` or an escaped `%`",
+        ));
     }
     let loaded = gateway.loaded()?;
     let (mut head, body) = request.into_parts();
@@ -73,9 +75,10 @@ pub async fn serve(
             let usage = gateway.ledger.own_usage(&subtree, head.uri.query()).await?;
             respond::plain(Answer::json(StatusCode::OK, usage), None)
         }
-        Route::CountTokens(endpoint) => {
-            respond::plain(count_tokens(gateway, &loaded, endpoint, head, body).await?, None)
-        }
+        Route::CountTokens(endpoint) => respond::plain(
+            count_tokens(gateway, &loaded, endpoint, head, body).await?,
+            None,
+        ),
         Route::StoredResponse => {
             let answer = stored_response(gateway, &loaded, head).await?;
             respond::plain(answer, Some(Endpoint::Responses))
@@ -88,7 +91,11 @@ pub async fn serve(
         Route::Closed => {
             let message = "a guardrail chain is in force and can't check this route; \
                            spec.unguardedRoutes can open it";
-            return Err(ApiError::new(StatusCode::FORBIDDEN, "route_not_guarded", message));
+            return Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                "route_not_guarded",
+                message,
+            ));
         }
     };
     Ok(respond::bypassed(response, "route"))
@@ -102,23 +109,33 @@ async fn count_tokens(
     mut head: Parts,
     body: Incoming,
 ) -> Result<Answer, ApiError> {
-    let (body, _held) = body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await?;
+    let (body, _held) =
+        body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await?;
     let mut request = caller::request(gateway, endpoint, &head.uri, head.headers, body)?;
     let route = loaded.providers.route(&request)?;
     let target = route.first();
     let models = [&*request.model(), target.model()];
-    let policy = loaded.policies.resolve(&request.user_path, target.provider(), models);
+    let policy = loaded
+        .policies
+        .resolve(&request.user_path, target.provider(), models);
     if let Some(chain) = &policy.chain {
         request = match chain.prompt(request).await? {
             Prompted::Continue(request, _) => request,
             // Fixed text is no token count.
             Prompted::Respond(_) => {
                 let message = "a guardrail keeps this prompt from the provider";
-                return Err(ApiError::new(StatusCode::BAD_REQUEST, "guardrail_blocked", message));
+                return Err(ApiError::new(
+                    StatusCode::BAD_REQUEST,
+                    "guardrail_blocked",
+                    message,
+                ));
             }
         };
     }
-    Ok(loaded.providers.send_to(target, head.uri.path(), &request).await)
+    Ok(loaded
+        .providers
+        .send_to(target, head.uri.path(), &request)
+        .await)
 }
 
 async fn stored_response(

@@ -13,7 +13,11 @@ use crate::trust::Trust;
 #[derive(clap::Args)]
 pub struct AdminClient {
     /// The gateway's ops listener.
-    #[arg(long, env = "CACHECAR_OPS_URL", default_value = "http://127.0.0.1:7812")]
+    #[arg(
+        long,
+        env = "CACHECAR_OPS_URL",
+        default_value = "http://127.0.0.1:7812"
+    )]
     url: url::Url,
     /// The admin key. The variable keeps it out of the process list.
     #[arg(long, env = "CACHECAR_ADMIN_KEY", hide_env_values = true)]
@@ -43,7 +47,9 @@ impl AdminClient {
         let status = response.status();
         if !status.is_success() {
             let body: Value = response.json().await.unwrap_or_default();
-            let message = body["error"]["message"].as_str().unwrap_or("no reason given");
+            let message = body["error"]["message"]
+                .as_str()
+                .unwrap_or("no reason given");
             bail!("the gateway answered {status}: {message}");
         }
         Ok(response.json().await?)

@@ -35,9 +35,18 @@ impl Check {
         for resource in resources.cache_configs.values() {
             let compiled = compile("", resource, &resources, None);
             let is_valid = compiled.problems.is_empty();
-            println!("CacheConfig {}: {}", resource.name.name, if is_valid { "ok" } else { "has problems" });
-            for (workflow, fingerprint) in compiled.config.iter().flat_map(|it| it.guardrails.fingerprints()) {
-                let whose = workflow.map_or("by default".into(), |name| format!("for workflow {name}"));
+            println!(
+                "CacheConfig {}: {}",
+                resource.name.name,
+                if is_valid { "ok" } else { "has problems" }
+            );
+            for (workflow, fingerprint) in compiled
+                .config
+                .iter()
+                .flat_map(|it| it.guardrails.fingerprints())
+            {
+                let whose =
+                    workflow.map_or("by default".into(), |name| format!("for workflow {name}"));
                 println!("  effective fingerprint {whose}: {fingerprint}");
             }
             // A config repeats the problems of the chains that it uses.

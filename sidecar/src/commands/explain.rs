@@ -33,7 +33,9 @@ impl Explain {
     pub fn run(self) -> anyhow::Result<()> {
         let read = |file: &PathBuf| self.read(file).with_context(|| file.display().to_string());
         let requests = self.files.iter().map(read).collect::<Result<_, _>>()?;
-        let explained: Explained = self.gateway.post("/admin/explain", &Question { requests })?;
+        let explained: Explained = self
+            .gateway
+            .post("/admin/explain", &Question { requests })?;
         if self.json {
             println!("{}", serde_json::to_string_pretty(&explained)?);
             return Ok(());

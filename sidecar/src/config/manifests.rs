@@ -77,8 +77,8 @@ pub(super) fn load(
     gateway: &Gateway,
 ) -> Result<(), Error> {
     let compiled = compile(installation, resource, resources, None);
-    let (tolerated, fatal): (Vec<_>, Vec<_>) = (compiled.problems.iter())
-        .partition(|problem| problem.reason == Reason::SecretUnavailable);
+    let (tolerated, fatal): (Vec<_>, Vec<_>) =
+        (compiled.problems.iter()).partition(|problem| problem.reason == Reason::SecretUnavailable);
     let Some(config) = compiled.config.filter(|_| fatal.is_empty()) else {
         let lines: Vec<_> = fatal.iter().map(ToString::to_string).collect();
         return Err(Error::Invalid(lines.join("\n")));
@@ -110,7 +110,10 @@ fn read_file(file: &Path) -> io::Result<Vec<u8>> {
 
 pub fn resources(contents: &Contents) -> Result<Resources, Error> {
     let mut resources = Resources::default();
-    for (name, bytes) in contents.as_ref().map_err(|it| Error::Unreadable(it.clone()))? {
+    for (name, bytes) in contents
+        .as_ref()
+        .map_err(|it| Error::Unreadable(it.clone()))?
+    {
         manifest::read(name, bytes, &mut resources)?;
     }
     Ok(resources)

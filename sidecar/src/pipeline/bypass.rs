@@ -57,7 +57,11 @@ fn field(endpoint: Endpoint, name: &str, value: Node<'_>) -> Option<&'static str
     use Endpoint::{Chat, Messages, Responses};
 
     let is_on = value.as_bool() == Some(true);
-    let has = |name| value.get(name).is_some_and(|it| it.as_bool() != Some(false));
+    let has = |name| {
+        value
+            .get(name)
+            .is_some_and(|it| it.as_bool() != Some(false))
+    };
     match (endpoint, name) {
         (_, "background") if is_on => Some("background"),
         (Chat | Responses | Messages, "tools") => value
@@ -85,7 +89,12 @@ fn field(endpoint: Endpoint, name: &str, value: Node<'_>) -> Option<&'static str
         (Messages, "max_tokens") if value.as_u64() == Some(0) => Some(STATE),
         (
             Messages,
-            "container" | "diagnostics" | "thread" | "resumption" | "compaction" | "fallbacks"
+            "container"
+            | "diagnostics"
+            | "thread"
+            | "resumption"
+            | "compaction"
+            | "fallbacks"
             | "fallback_credit_token",
         ) => Some(STATE),
         _ => None,
@@ -117,8 +126,8 @@ fn is_reference(item: Node<'_>) -> bool {
 fn has_remote_content(node: Node<'_>) -> bool {
     let is_remote = |url: Node<'_>| url.kind() == Kind::String && !is_data_url(url);
     node.items().any(has_remote_content)
-        || node.members().any(|(name, value)| {
-            match name.as_str().as_deref().unwrap_or_default() {
+        || node.members().any(
+            |(name, value)| match name.as_str().as_deref().unwrap_or_default() {
                 "content" | "output" | "file" => has_remote_content(value),
                 "source" => value.get("url").is_some_and(is_remote) || has_remote_content(value),
                 "file_id" => value.kind() == Kind::String,
@@ -126,8 +135,8 @@ fn has_remote_content(node: Node<'_>) -> bool {
                     is_remote(value.get("url").unwrap_or(value))
                 }
                 _ => false,
-            }
-        })
+            },
+        )
 }
 
 /// Looks at the text as written, as decoding megabytes of Base64 to read five bytes would be waste.

@@ -108,7 +108,8 @@ impl Delivery {
             return self.give_up(reason);
         }
         if let (Some(miss), Some(summary)) = (self.miss.take(), summary) {
-            let span = tracing::info_span!(target: "cachecar::trace", parent: &self.report.span, "store");
+            let span =
+                tracing::info_span!(target: "cachecar::trace", parent: &self.report.span, "store");
             let entry = self.entry(body, streamed);
             self.store(*miss, entry, &summary).instrument(span).await;
             self.report.record.key = Some(self.key);
@@ -174,7 +175,10 @@ struct Relay {
 impl Relay {
     fn start(events: Events, delivery: Delivery) -> Events {
         // Recordings get half of the budget, so that they are never why a request is refused.
-        let held = delivery.report.budget().hold(delivery.loaded.limits.buffered() / 2);
+        let held = delivery
+            .report
+            .budget()
+            .hold(delivery.loaded.limits.buffered() / 2);
         let relay = Self {
             events,
             recording: Some((Vec::new(), held)),
@@ -198,7 +202,8 @@ impl Relay {
                 Err(error) => {
                     status = error.status;
                     let veto = self.delivery.verdicts.iter().find_map(Verdict::no_store);
-                    self.delivery.give_up(veto.map_or(NotStored::Cut, NotStored::Guardrail));
+                    self.delivery
+                        .give_up(veto.map_or(NotStored::Cut, NotStored::Guardrail));
                 }
             }
             items.push(item);

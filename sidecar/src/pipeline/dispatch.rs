@@ -68,7 +68,13 @@ async fn try_backup(loaded: &Loaded, call: &Call, backup: &Target) -> (Attempt, 
             }
             Ok(Prompted::Respond(answer)) => {
                 let usage_added = false;
-                return (Attempt::Answered { answer, usage_added }, guards);
+                return (
+                    Attempt::Answered {
+                        answer,
+                        usage_added,
+                    },
+                    guards,
+                );
             }
             Err(error) => {
                 let answer = error.to_answer(call.request.endpoint.api());

@@ -53,7 +53,7 @@ impl KeyRules {
         }
         target.key_parts(request, write);
         if let Some(chain) = &policy.chain {
-            write("fingerprint", chain.fingerprint().to_string().as_bytes());
+            write("fingerprint", &chain.fingerprint().digits());
         }
         if policy.by_user_path {
             write("user path", request.user_path.as_str().as_bytes());

@@ -103,7 +103,11 @@ impl Metered {
             (Some(Ok(frame)), Some(reader)) => {
                 reader.frame(&frame);
                 self.meter.0.lock().tokens = reader.tokens();
-                let shown = if self.usage_added { without_usage(frame) } else { Some(frame) };
+                let shown = if self.usage_added {
+                    without_usage(frame)
+                } else {
+                    Some(frame)
+                };
                 self.ready.extend(shown.map(Ok));
             }
             (item, _) => self.finish(item.and_then(Result::err)),

@@ -21,11 +21,23 @@ const TARGET: HeaderName = HeaderName::from_static("x-cachecar-target");
 pub(super) fn hit(hit: &Hit, now: SystemTime) -> Response {
     let entry = &hit.entry;
     let age = entry.age(now);
-    let content_type = if entry.streamed { "text/event-stream" } else { "application/json" };
-    let tier = if hit.score.is_some() { "HIT (semantic)" } else { "HIT (exact)" };
+    let content_type = if entry.streamed {
+        "text/event-stream"
+    } else {
+        "application/json"
+    };
+    let tier = if hit.score.is_some() {
+        "HIT (semantic)"
+    } else {
+        "HIT (exact)"
+    };
     let mut status = String::with_capacity(128);
     let left = entry.ttl.saturating_sub(age).as_secs();
-    let _ = write!(status, "cachecar; hit; ttl={left}; key=\"{}\"; detail={}", entry.key, hit.source);
+    let _ = write!(
+        status,
+        "cachecar; hit; ttl={left}; key=\"{}\"; detail={}",
+        entry.key, hit.source
+    );
 
     let mut headers = HeaderMap::with_capacity(6);
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -41,7 +53,10 @@ pub(super) fn hit(hit: &Hit, now: SystemTime) -> Response {
 /// A stream's headers leave before it is known whether it will be stored.
 pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key) {
     let target = format!("{}/{}", record.provider, record.model);
-    headers.insert(TARGET, value(utf8_percent_encode(&target, CONTROLS).collect()));
+    headers.insert(
+        TARGET,
+        value(utf8_percent_encode(&target, CONTROLS).collect()),
+    );
     let reason = record.reason;
     if record.outcome == Outcome::Bypass {
         return describe_bypass(headers, reason);
@@ -65,7 +80,11 @@ pub fn refusal(error: &ApiError, api: Api) -> Response {
 }
 
 fn describe_bypass(headers: &mut HeaderMap, reason: &'static str) {
-    describe(headers, "BYPASS", format!("cachecar; fwd=bypass; detail={reason}"));
+    describe(
+        headers,
+        "BYPASS",
+        format!("cachecar; fwd=bypass; detail={reason}"),
+    );
 }
 
 /// Replaces what a cache in front of the provider said of itself.
@@ -83,7 +102,9 @@ fn value(text: String) -> HeaderValue {
 pub fn plain(answer: Answer, endpoint: Option<Endpoint>) -> Response {
     let body = match answer.body {
         cachecar_core::Body::Whole(body) => body.into(),
-        cachecar_core::Body::Events(events) => event_body(events, endpoint.unwrap_or(Endpoint::Chat)),
+        cachecar_core::Body::Events(events) => {
+            event_body(events, endpoint.unwrap_or(Endpoint::Chat))
+        }
     };
     assemble(answer.status, answer.headers, body)
 }
@@ -94,7 +115,10 @@ pub(super) fn event_body(
     endpoint: Endpoint,
 ) -> Body {
     let announced = events.flat_map(move |item| {
-        let event = item.as_ref().err().map(|error| Ok(error.to_frame(endpoint)));
+        let event = item
+            .as_ref()
+            .err()
+            .map(|error| Ok(error.to_frame(endpoint)));
         stream::iter(event.into_iter().chain([item]))
     });
     Body::from_stream(announced.then(async |item| {
