@@ -1,6 +1,7 @@
 //! The authorities that outgoing TLS trusts: the system's, and those of `spec.caBundle`.
 
 use cachecar_crds::value::Secret;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -24,7 +25,9 @@ impl Trust {
                 tracing::error!("spec.caBundle holds no PEM certificate");
             }
         }
-        let tls = ClientConfig::builder()
+        let tls = ClientConfig::builder_with_provider(crypto().into())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
             .with_root_certificates(roots)
             .with_no_client_auth();
         Ok(Self {
@@ -37,6 +40,14 @@ impl Trust {
     pub fn client(self) -> reqwest::ClientBuilder {
         client(self.tls)
     }
+}
+
+/// Libraries that set up their own TLS take the process's default, so that is set too.
+fn crypto() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let ring = rustls::crypto::ring::default_provider();
+    let _ = ring.clone().install_default();
+    ring
 }
 
 /// A redirect would take a prompt to a host that nobody named.

@@ -24,7 +24,11 @@ fn compress(coding: &str, plain: &[u8]) -> Vec<u8> {
 }
 
 async fn post_encoded(gateway: &Gateway, coding: &str, body: Vec<u8>) -> Seen {
-    gateway.post_raw(CHAT, body).header("content-encoding", coding).seen().await
+    gateway
+        .post_raw(CHAT, body)
+        .header("content-encoding", coding)
+        .seen()
+        .await
 }
 
 #[tokio::test]
@@ -36,9 +40,18 @@ async fn a_malformed_body_gets_a_400_that_names_the_cause_in_that_apis_shape() {
         (br#"{"model":"m","messages":[]"#, "at byte 26"),
         (b"[]", "must be a JSON object"),
         (br#"{"messages":[]}"#, "`model` is required"),
-        (br#"{"model":"m","messages":"hi"}"#, "`messages` must be an array"),
-        (br#"{"model":"m","messages":[],"stream":"yes"}"#, "`stream` must be true or false"),
-        (br#"{"model":"m","messages":[],"m\u006fdel":"n"}"#, "duplicate member"),
+        (
+            br#"{"model":"m","messages":"hi"}"#,
+            "`messages` must be an array",
+        ),
+        (
+            br#"{"model":"m","messages":[],"stream":"yes"}"#,
+            "`stream` must be true or false",
+        ),
+        (
+            br#"{"model":"m","messages":[],"m\u006fdel":"n"}"#,
+            "duplicate member",
+        ),
         (b"{\"model\":\"\xff\"}", "not UTF-8"),
         (deep.as_bytes(), "128 levels"),
     ] {
@@ -48,7 +61,10 @@ async fn a_malformed_body_gets_a_400_that_names_the_cause_in_that_apis_shape() {
             assert_eq!((seen.status, seen.cache()), (400, "BYPASS"));
             assert_eq!(error["type"].as_str(), outer_type);
             assert_eq!(error["error"]["type"], "invalid_request_error");
-            assert!(error["error"]["message"].as_str().unwrap().contains(cause), "{error}");
+            assert!(
+                error["error"]["message"].as_str().unwrap().contains(cause),
+                "{error}"
+            );
         }
     }
     assert_eq!(provider.count(), 0);
@@ -61,7 +77,11 @@ async fn a_bad_header_is_named() {
         ("x-user-path", "/team/../other".into(), "user path"),
         ("x-session-id", "s".repeat(300), "x-session-id"),
     ] {
-        let seen = gateway.post(CHAT, &chat("hi")).header(name, value).seen().await;
+        let seen = gateway
+            .post(CHAT, &chat("hi"))
+            .header(name, value)
+            .seen()
+            .await;
         assert_eq!(seen.status, 400);
         assert!(seen.body_text().contains(cause), "{seen:?}");
     }
@@ -70,8 +90,14 @@ async fn a_bad_header_is_named() {
 #[tokio::test]
 async fn a_model_name_stays_text_in_a_header() {
     let (_provider, gateway) = start("").await;
-    let seen = gateway.post_raw(CHAT, r#"{"model":"é\r\nx-planted: 1","messages":[]}"#).seen().await;
-    assert_eq!(seen.header("x-cachecar-target"), "main/%C3%A9%0D%0Ax-planted: 1");
+    let seen = gateway
+        .post_raw(CHAT, r#"{"model":"é\r\nx-planted: 1","messages":[]}"#)
+        .seen()
+        .await;
+    assert_eq!(
+        seen.header("x-cachecar-target"),
+        "main/%C3%A9%0D%0Ax-planted: 1"
+    );
     assert_eq!(seen.header("x-planted"), "");
 }
 
@@ -79,7 +105,12 @@ async fn a_model_name_stays_text_in_a_header() {
 async fn a_compressed_request_is_the_same_request() {
     let (provider, gateway) = start("").await;
     let plain = chat("hi").to_string().into_bytes();
-    assert_eq!(post_encoded(&gateway, "zstd", compress("zstd", &plain)).await.cache(), "MISS");
+    assert_eq!(
+        post_encoded(&gateway, "zstd", compress("zstd", &plain))
+            .await
+            .cache(),
+        "MISS"
+    );
     assert_eq!(provider.last_call().body, plain);
     assert_eq!(provider.last_call().header("content-encoding"), None);
 
@@ -92,9 +123,16 @@ async fn a_compressed_request_is_the_same_request() {
         ("br", brotli),
         ("identity", plain.clone()),
     ] {
-        assert_eq!(post_encoded(&gateway, coding, body).await.cache(), "HIT (exact)", "{coding}");
+        assert_eq!(
+            post_encoded(&gateway, coding, body).await.cache(),
+            "HIT (exact)",
+            "{coding}"
+        );
     }
-    assert_eq!(post_encoded(&gateway, "gzip", plain.clone()).await.status, 400);
+    assert_eq!(
+        post_encoded(&gateway, "gzip", plain.clone()).await.status,
+        400
+    );
     assert_eq!(post_encoded(&gateway, "compress", plain).await.status, 415);
 }
 
@@ -102,7 +140,10 @@ async fn a_compressed_request_is_the_same_request() {
 async fn a_body_past_the_limit_is_refused_however_it_is_sent() {
     let (provider, gateway) = start("limits: {requestBody: 64Ki}").await;
     let large = chat(&"x".repeat(4 << 20)).to_string().into_bytes();
-    let pieces: Vec<_> = large.chunks(8192).map(|it| Ok::<_, std::io::Error>(it.to_vec())).collect();
+    let pieces: Vec<_> = large
+        .chunks(8192)
+        .map(|it| Ok::<_, std::io::Error>(it.to_vec()))
+        .collect();
     let chunked = reqwest::Body::wrap_stream(futures_util::stream::iter(pieces));
     for seen in [
         gateway.post_raw(CHAT, large.clone()).seen().await,
@@ -138,10 +179,16 @@ async fn past_the_total_that_may_be_buffered_requests_are_refused_until_there_is
 
     let second = "b".repeat(60_000);
     let refused = gateway.chat(&second).await;
-    assert_eq!((refused.status, refused.cache_status("detail")), (503, "buffer_full"));
+    assert_eq!(
+        (refused.status, refused.cache_status("detail")),
+        (503, "buffer_full")
+    );
     assert_eq!(gateway.chat("small").await.status, 200);
 
     gate.open();
     assert_eq!(held.await.unwrap().status, 200);
-    eventually("there is room", async || gateway.chat(&second).await.status == 200).await;
+    eventually("there is room", async || {
+        gateway.chat(&second).await.status == 200
+    })
+    .await;
 }

@@ -12,7 +12,11 @@ use crate::start;
 
 /// Sends `count` copies of a request that is in flight, and returns once all wait for it.
 async fn waiters(gateway: &Gateway, request: &Value, count: usize) -> Vec<JoinHandle<Seen>> {
-    let joined = async || gateway.metric("cachecar_coalescing_total", &["\"joined\""]).await as usize;
+    let joined = async || {
+        gateway
+            .metric("cachecar_coalescing_total", &["\"joined\""])
+            .await as usize
+    };
     let before = joined().await;
     let waiters = (0..count).map(|_| send(gateway, request)).collect();
     eventually("all are waiting", async || joined().await == before + count).await;
@@ -24,7 +28,11 @@ fn send(gateway: &Gateway, request: &Value) -> JoinHandle<Seen> {
 }
 
 async fn answers(calls: Vec<JoinHandle<Seen>>) -> Vec<Seen> {
-    join_all(calls).await.into_iter().map(Result::unwrap).collect()
+    join_all(calls)
+        .await
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 /// The gateway has no sign to show that it has noticed a hang-up, so a round trip stands in for one.
@@ -56,7 +64,10 @@ async fn waiters_get_the_leaders_answer() {
         gate.open();
         let led = leader.await.unwrap();
         for seen in answers(waiters).await {
-            assert_eq!((seen.cache(), seen.cache_status("detail")), ("HIT (exact)", "coalesced"));
+            assert_eq!(
+                (seen.cache(), seen.cache_status("detail")),
+                ("HIT (exact)", "coalesced")
+            );
             assert_eq!(seen.body, led.body);
         }
         assert_eq!((led.cache(), provider.count()), ("MISS", 1));
@@ -127,7 +138,10 @@ async fn when_all_have_left_the_upstream_call_is_cancelled() {
         for call in [leader].into_iter().chain(waiters) {
             hang_up(&gateway, call).await;
         }
-        eventually("the provider sees the hang-up", async || provider.cancelled() == 1).await;
+        eventually("the provider sees the hang-up", async || {
+            provider.cancelled() == 1
+        })
+        .await;
         assert_eq!(gateway.call(CHAT, &request).await.cache(), "MISS");
     }
 }
@@ -138,8 +152,15 @@ async fn other_credentials_and_bypasses_do_not_wait() {
     provider.script([Reply::numbered().after(&Gate::default())]);
     let _leader = send(&gateway, &chat("hi"));
     provider.wait_for_calls(1).await;
-    for (name, value, text) in [("authorization", "Bearer b", "answer 2"), ("cache-control", "no-cache", "answer 3")] {
-        let seen = gateway.post(CHAT, &chat("hi")).header(name, value).seen().await;
+    for (name, value, text) in [
+        ("authorization", "Bearer b", "answer 2"),
+        ("cache-control", "no-cache", "answer 3"),
+    ] {
+        let seen = gateway
+            .post(CHAT, &chat("hi"))
+            .header(name, value)
+            .seen()
+            .await;
         assert_eq!(seen.text(), text);
     }
 }

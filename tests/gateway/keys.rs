@@ -30,7 +30,10 @@ async fn order_whitespace_and_escapes_do_not_matter() {
         r#"{"model":"m","messages":[{"role":"user","content":"é/😀"}]}"#.into(),
         "{ \"messages\" : [ {\"content\":\"\\u00e9\\/\\ud83d\\ude00\",\r\n\"r\\u006fle\":\"user\"} ],\t\"model\":\"m\"}\n".into(),
     ];
-    assert_eq!(outcomes(&gateway, CHAT, &bodies).await, ["MISS", "HIT (exact)"]);
+    assert_eq!(
+        outcomes(&gateway, CHAT, &bodies).await,
+        ["MISS", "HIT (exact)"]
+    );
 }
 
 #[tokio::test]
@@ -48,19 +51,29 @@ async fn unknown_fields_and_every_digit_count() {
         r#""stop":["b","a"]"#,
         r#""stop":["ab"]"#,
     ];
-    assert_eq!(outcomes(&gateway, CHAT, &bodies.map(chat_with)).await, ["MISS"; 10]);
+    assert_eq!(
+        outcomes(&gateway, CHAT, &bodies.map(chat_with)).await,
+        ["MISS"; 10]
+    );
 }
 
 #[tokio::test]
 async fn order_counts_where_it_changes_the_answer() {
     let (_provider, gateway) = start("").await;
-    let schema = |members: &str| chat_with(&format!(r#""response_format":{{"json_schema":{{"schema":{{{members}}}}}}}"#));
+    let schema = |members: &str| {
+        chat_with(&format!(
+            r#""response_format":{{"json_schema":{{"schema":{{{members}}}}}}}"#
+        ))
+    };
     let bodies = [
         schema(r#""type":"object","properties":{"why":{},"verdict":{}}"#),
         schema(r#""properties":{"why":{},"verdict":{}},"type":"object""#),
         schema(r#""type":"object","properties":{"verdict":{},"why":{}}"#),
     ];
-    assert_eq!(outcomes(&gateway, CHAT, &bodies).await, ["MISS", "HIT (exact)", "MISS"]);
+    assert_eq!(
+        outcomes(&gateway, CHAT, &bodies).await,
+        ["MISS", "HIT (exact)", "MISS"]
+    );
 
     let bodies = [
         r#"{"state":{"x":1,"y":2},"questions":{"a":{"criteria":{"p":"","q":""}},"b":{}}}"#,
@@ -94,8 +107,13 @@ async fn credentials_and_headers_that_change_an_answer_keep_entries_apart() {
         (MESSAGES, "anthropic-version"),
         (MESSAGES, "anthropic-beta"),
     ] {
-        for (value, outcome) in [("Bearer a", "MISS"), ("Bearer b", "MISS"), ("Bearer a", "HIT (exact)")] {
-            let seen = gateway.post(path, &ask(path, "hi")).header(name, value).seen().await;
+        for (value, outcome) in [("a", "MISS"), ("b", "MISS"), ("a", "HIT (exact)")] {
+            let value = format!("Bearer {name}-{value}");
+            let seen = gateway
+                .post(path, &ask(path, "hi"))
+                .header(name, &value)
+                .seen()
+                .await;
             assert_eq!(seen.cache(), outcome, "{path} {name}: {value}");
         }
     }
@@ -108,18 +126,26 @@ async fn headers_that_differ_on_every_call_do_not() {
     for (name, value) in [
         ("user-agent", "other/1.0"),
         ("x-stainless-retry-count", "1"),
-        ("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
+        (
+            "traceparent",
+            "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+        ),
         ("x-session-id", "s"),
         ("x-user-path", "/team"),
     ] {
-        let seen = gateway.post(CHAT, &chat("hi")).header(name, value).seen().await;
+        let seen = gateway
+            .post(CHAT, &chat("hi"))
+            .header(name, value)
+            .seen()
+            .await;
         assert_eq!(seen.cache(), "HIT (exact)", "{name}");
     }
 }
 
 #[tokio::test]
 async fn the_query_and_the_model_count_and_the_prefix_does_not() {
-    let (_provider, gateway) = start("models: [{name: alias, targets: [{provider: main, model: m}]}]").await;
+    let (_provider, gateway) =
+        start("models: [{name: alias, targets: [{provider: main, model: m}]}]").await;
     gateway.chat("hi").await;
     for (path, model, outcome) in [
         ("/openai/v1/chat/completions", "m", "HIT (exact)"),
@@ -127,14 +153,20 @@ async fn the_query_and_the_model_count_and_the_prefix_does_not() {
         (CHAT, "other", "MISS"),
         ("/v1/chat/completions?beta=true", "m", "MISS"),
     ] {
-        let seen = gateway.call(path, &with(chat("hi"), json!({"model": model}))).await;
+        let seen = gateway
+            .call(path, &with(chat("hi"), json!({"model": model})))
+            .await;
         assert_eq!(seen.cache(), outcome, "{path} {model}");
     }
 }
 
 #[tokio::test]
 async fn a_new_salt_host_or_resolved_model_misses() {
-    let spec = |salt, model| format!("salt: {salt}\nmodels: [{{name: m, targets: [{{provider: main, model: {model}}}]}}]");
+    let spec = |salt, model| {
+        format!(
+            "salt: {salt}\nmodels: [{{name: m, targets: [{{provider: main, model: {model}}}]}}]"
+        )
+    };
     let (provider, gateway) = start(&spec("a", "one")).await;
     let elsewhere = Provider::start().await;
     gateway.chat("hi").await;
@@ -152,7 +184,12 @@ async fn a_new_salt_host_or_resolved_model_misses() {
 #[tokio::test]
 async fn ignored_fields_stay_out_of_the_key_only_while_the_rule_stands() {
     let (provider, gateway) = start("ignoreFields: [user]").await;
-    let bodies = [r#""user":"a""#, r#""user":"b""#, r#""metadata":{"user":"a"}"#, r#""metadata":{"user":"b"}"#];
+    let bodies = [
+        r#""user":"a""#,
+        r#""user":"b""#,
+        r#""metadata":{"user":"a"}"#,
+        r#""metadata":{"user":"b"}"#,
+    ];
     let seen = outcomes(&gateway, CHAT, &bodies.map(chat_with)).await;
     assert_eq!(seen, ["MISS", "HIT (exact)", "MISS", "MISS"]);
     assert_eq!(provider.calls()[0].json()["user"], "a");

@@ -30,16 +30,33 @@ spec:
 #[tokio::test]
 async fn a_fault_is_reported_with_file_field_and_cause() {
     let spec = |more: &str| cache_config(&format!("{PROVIDERS}{more}"));
-    let keyed = cache_config("providers: [{name: a, type: openai, apiKey: {secretKeyRef: {name: s, key: k}}}]");
+    let keyed = cache_config(
+        "providers: [{name: a, type: openai, apiKey: {secretKeyRef: {name: s, key: k}}}]",
+    );
     for (manifest, expected) in [
-        (spec("exact: {tll: 1h}"), "spec.exact.tll: unknown field `tll`"),
-        (spec("ignoreFields: [messages]"), "spec.ignoreFields[0]: `messages` decides the answer"),
-        (spec("models: [{name: m, targets: [{provider: no, model: m}]}]"), "spec.models[0].targets[0].provider"),
+        (
+            spec("exact: {tll: 1h}"),
+            "spec.exact.tll: unknown field `tll`",
+        ),
+        (
+            spec("ignoreFields: [messages]"),
+            "spec.ignoreFields[0]: `messages` decides the answer",
+        ),
+        (
+            spec("models: [{name: m, targets: [{provider: no, model: m}]}]"),
+            "spec.models[0].targets[0].provider",
+        ),
         (spec("guardrailChain: gone"), "spec.guardrailChain"),
         (cache_config("salt: x"), "missing field `providers`"),
-        (keyed.clone() + &secret("s", "k", "v").replace("\"true\"", "\"no\""), "lacks the label"),
+        (
+            keyed.clone() + &secret("s", "k", "v").replace("\"true\"", "\"no\""),
+            "lacks the label",
+        ),
         (keyed + &secret("s", "other", "v"), "has no key `k`"),
-        (chain("unused", "prompt: [{name: a, block: {pattern: '('}}]"), "spec.prompt[0].block.pattern"),
+        (
+            chain("unused", "prompt: [{name: a, block: {pattern: '('}}]"),
+            "spec.prompt[0].block.pattern",
+        ),
         (spec("") + "salt: x\n", "does it belong under `spec`?"),
         (spec("salt: a\nsalt: b"), "duplicate"),
         (spec("") + &spec(""), "defined twice"),
@@ -47,7 +64,10 @@ async fn a_fault_is_reported_with_file_field_and_cause() {
         (spec("").replace("  providers", "\tproviders"), "line 6"),
     ] {
         let (passed, said) = check(&manifest).await;
-        assert!(!passed && said.contains("cachecar.yaml: ") && said.contains(expected), "{expected}: {said}");
+        assert!(
+            !passed && said.contains("cachecar.yaml: ") && said.contains(expected),
+            "{expected}: {said}"
+        );
     }
 }
 
@@ -56,22 +76,39 @@ async fn a_manifest_as_people_save_it_gives_the_same_fingerprint() {
     let clean = check(CLEAN).await;
     assert!(clean.0 && clean.1.contains("fingerprint"), "{clean:?}");
 
-    let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}{CLEAN}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let anchored = CLEAN.replacen("response:", "response: &checks", 1);
     let anchored = anchored.split("  stream:").next().unwrap().to_owned() + "  stream: *checks\n";
-    let exported = CLEAN.replace("  name: baseline", "  name: baseline\n  creationTimestamp: null\n  uid: 1-2\n  generation: 3")
-        + "status:\n  fingerprint: old\n";
-    let listed = format!("apiVersion: v1\nkind: List\nitems:\n- {}", exported.replace('\n', "\n  "));
+    let exported = CLEAN.replace(
+        "  name: baseline",
+        "  name: baseline\n  creationTimestamp: null\n  uid: 1-2\n  generation: 3",
+    ) + "status:\n  fingerprint: old\n";
+    let listed = format!(
+        "apiVersion: v1\nkind: List\nitems:\n- {}",
+        exported.replace('\n', "\n  ")
+    );
     for variant in [
         format!("\u{feff}{CLEAN}").into_bytes(),
         CLEAN.replace('\n', "\r\n").into(),
         utf16,
         format!("# A comment.\n---\n---\n{CLEAN}...\n---\n# Nothing here.\n").into(),
-        format!("apiVersion: apps/v1\nkind: Deployment\n---\n{}", CLEAN.trim_end()).into(),
+        format!(
+            "apiVersion: apps/v1\nkind: Deployment\n---\n{}",
+            CLEAN.trim_end()
+        )
+        .into(),
         anchored.into(),
         listed.into(),
     ] {
-        assert_eq!(check(&variant).await, clean, "{}", String::from_utf8_lossy(&variant));
+        assert_eq!(
+            check(&variant).await,
+            clean,
+            "{}",
+            String::from_utf8_lossy(&variant)
+        );
     }
 }
 
@@ -80,13 +117,20 @@ async fn aliases_that_expand_without_end_are_refused() {
     let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     let (passed, said) = check(format!("a0: &a0 [x]\n{}", levels.collect::<String>())).await;
     assert!(!passed && said.contains("cachecar.yaml: "), "{said}");
-    assert!(!said.contains("apiVersion"), "it must not get as far as reading the object: {said}");
+    assert!(
+        !said.contains("apiVersion"),
+        "it must not get as far as reading the object: {said}"
+    );
 }
 
 #[tokio::test]
 async fn an_error_quotes_no_secret() {
     let broken = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n";
-    for data in ["data: {k: sk-hunter2}", "stringData: {k: [sk-hunter2]}", "stringData: {k: \"sk-hunter2}"] {
+    for data in [
+        "data: {k: sk-hunter2}",
+        "stringData: {k: [sk-hunter2]}",
+        "stringData: {k: \"sk-hunter2}",
+    ] {
         let (passed, said) = check(format!("{broken}{data}\n")).await;
         assert!(!passed && !said.contains("hunter2"), "{said}");
     }
@@ -96,15 +140,27 @@ async fn an_error_quotes_no_secret() {
 #[tokio::test]
 async fn every_example_in_the_manual_compiles() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let mut checked = 0;
-    for page in pages.chain([root.join("README.md")]).filter(|it| it.extension() == Some("md".as_ref())) {
+    for page in pages
+        .chain([root.join("README.md")])
+        .filter(|it| it.extension() == Some("md".as_ref()))
+    {
         let text = fs::read_to_string(&page).unwrap();
-        let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        let blocks = text
+            .split("```yaml\n")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap());
         for example in blocks.filter(|block| block.contains("apiVersion: cachecar.dev")) {
             let (passed, said) = check(example).await;
-            let mut problems = said.lines().filter(|line| line.contains("cachecar.yaml: ")).peekable();
-            let is_excused = problems.peek().is_some() && problems.all(|line| line.contains(" is missing"));
+            let mut problems = said
+                .lines()
+                .filter(|line| line.contains("cachecar.yaml: "))
+                .peekable();
+            let is_excused =
+                problems.peek().is_some() && problems.all(|line| line.contains(" is missing"));
             assert!(passed || is_excused, "{}: {said}", page.display());
             checked += 1;
         }

@@ -22,10 +22,19 @@ async fn other_routes_pass_through_uncached() {
     let (provider, gateway) = start("").await;
     provider.always(|call| Reply::raw(201, "audio/mpeg", [call.body.clone()]));
     for count in 1..=2 {
-        let seen = gateway.post_raw("/openai/v1/audio/speech?x=1", &b"\xff\x00"[..]).seen().await;
-        assert_eq!((seen.status, seen.cache(), &seen.body[..]), (201, "BYPASS", &b"\xff\x00"[..]));
+        let seen = gateway
+            .post_raw("/openai/v1/audio/speech?x=1", &b"\xff\x00"[..])
+            .seen()
+            .await;
+        assert_eq!(
+            (seen.status, seen.cache(), &seen.body[..]),
+            (201, "BYPASS", &b"\xff\x00"[..])
+        );
         let call = provider.last_call();
-        assert_eq!((call.number, call.path.as_str(), call.query.as_deref()), (count, "/v1/audio/speech", Some("x=1")));
+        assert_eq!(
+            (call.number, call.path.as_str(), call.query.as_deref()),
+            (count, "/v1/audio/speech", Some("x=1"))
+        );
     }
     assert_eq!(gateway.get("/favicon.ico").seen().await.status, 404);
 }
@@ -43,7 +52,9 @@ async fn one_providers_key_never_goes_to_another() {
     .await;
     for request in [
         gateway.get("/anthropic/v1/models"),
-        gateway.get("/v1/models").header("anthropic-version", "2023-06-01"),
+        gateway
+            .get("/v1/models")
+            .header("anthropic-version", "2023-06-01"),
         gateway.get("/v1/messages/batches"),
         gateway.post("/anthropic/v1/chat/completions", &chat("hi")),
     ] {
@@ -56,9 +67,17 @@ async fn one_providers_key_never_goes_to_another() {
     ] {
         request.bearer_auth("sk-openai").seen().await;
     }
-    for (provider, key, count) in [(anthropic, "Bearer sk-ant", 4), (openai, "Bearer sk-openai", 3)] {
+    for (provider, key, count) in [
+        (anthropic, "Bearer sk-ant", 4),
+        (openai, "Bearer sk-openai", 3),
+    ] {
         assert_eq!(provider.count(), count);
-        assert!(provider.calls().iter().all(|call| call.header("authorization") == Some(key)));
+        assert!(
+            provider
+                .calls()
+                .iter()
+                .all(|call| call.header("authorization") == Some(key))
+        );
     }
 }
 
@@ -76,12 +95,19 @@ async fn a_chain_closes_the_routes_that_it_cannot_check() {
         "/v1/filesystem",
     ] {
         let seen = gateway.call(path, &chat("Falcon")).await;
-        assert_eq!((seen.status, seen.cache_status("detail")), (403, "route_not_guarded"), "{path}");
+        assert_eq!(
+            (seen.status, seen.cache_status("detail")),
+            (403, "route_not_guarded"),
+            "{path}"
+        );
     }
     assert_eq!(provider.count(), 0);
 
     assert_eq!(gateway.call("/v1/files/f1", &json!({})).await.status, 200);
-    assert_eq!(gateway.get("/v1/models").body("Falcon").seen().await.status, 200);
+    assert_eq!(
+        gateway.get("/v1/models").body("Falcon").seen().await.status,
+        200
+    );
     assert_eq!(provider.last_call().text(), "");
 }
 
@@ -105,16 +131,28 @@ async fn an_open_route_is_no_way_to_a_closed_one() {
 async fn tokens_are_counted_after_the_prompt_steps_for_the_resolved_model() {
     let models = "models: [{name: m, targets: [{provider: claude, model: real}]}]";
     let (provider, gateway) = guarded(models).await;
-    let seen = gateway.call("/anthropic/v1/messages/count_tokens", &ask(MESSAGES, "Falcon")).await;
+    let seen = gateway
+        .call(
+            "/anthropic/v1/messages/count_tokens",
+            &ask(MESSAGES, "Falcon"),
+        )
+        .await;
     assert_eq!((seen.status, seen.cache()), (200, "BYPASS"));
     let call = provider.last_call();
     assert_eq!(call.path, "/v1/messages/count_tokens");
-    assert_eq!(call.json(), with(ask(MESSAGES, "X"), json!({"model": "real"})));
+    assert_eq!(
+        call.json(),
+        with(ask(MESSAGES, "X"), json!({"model": "real"}))
+    );
 }
 
 #[tokio::test]
 async fn a_page_on_another_site_cannot_spend_the_keys() {
     let (provider, gateway) = start("").await;
-    let seen = gateway.post(CHAT, &chat("hi")).header("sec-fetch-site", "cross-site").seen().await;
+    let seen = gateway
+        .post(CHAT, &chat("hi"))
+        .header("sec-fetch-site", "cross-site")
+        .seen()
+        .await;
     assert_eq!((seen.status, provider.count()), (403, 0));
 }

@@ -23,7 +23,10 @@ fn compiled(manifests: &str) -> Vec<u8> {
     let mut resources = Resources::default();
     manifest::read("", manifests.as_bytes(), &mut resources).unwrap();
     let resource = resources.cache_configs.values().next().unwrap();
-    compile("test", resource, &resources, None).config.unwrap().encode()
+    compile("test", resource, &resources, None)
+        .config
+        .unwrap()
+        .encode()
 }
 
 #[tokio::test]
@@ -33,8 +36,16 @@ async fn with_no_file_it_starts_with_defaults() {
     assert_eq!(gateway.ops_get("/readyz").await.status, 200);
     let question = json!({"requests": [{"body": chat("hi")}, {"path": MESSAGES, "body": ask(MESSAGES, "hi")}]});
     let explained = gateway.ops_post("/admin/explain", &question).await.json();
-    assert!(explained["requests"][0]["parts"].to_string().contains("https://api.openai.com"));
-    assert!(explained["requests"][1]["parts"].to_string().contains("https://api.anthropic.com"));
+    assert!(
+        explained["requests"][0]["parts"]
+            .to_string()
+            .contains("https://api.openai.com")
+    );
+    assert!(
+        explained["requests"][1]["parts"]
+            .to_string()
+            .contains("https://api.anthropic.com")
+    );
 }
 
 #[tokio::test]
@@ -72,14 +83,20 @@ async fn a_bad_reload_keeps_the_running_config() {
     for (manifest, cause) in [
         (config(&provider, "guardrailChian: c"), "guardrailChian"),
         (config(&provider, "guardrailChain: gone"), "gone"),
-        (redacting(&provider, "(unclosed"), "spec.response[0].replace.pattern"),
+        (
+            redacting(&provider, "(unclosed"),
+            "spec.response[0].replace.pattern",
+        ),
         ("kind: [".into(), "cachecar.yaml"),
         (String::new(), "no CacheConfig"),
     ] {
         gateway.reload(&manifest).await;
         let state = gateway.revision().await;
         assert_eq!(state["revision"], running);
-        assert!(state["refused"]["reason"].as_str().unwrap().contains(cause), "{state}");
+        assert!(
+            state["refused"]["reason"].as_str().unwrap().contains(cause),
+            "{state}"
+        );
         assert_eq!(gateway.chat("hi").await.text(), "# 1");
     }
     gateway.reload(&config(&provider, "")).await;
@@ -93,10 +110,21 @@ async fn a_missing_secret_does_not_hold_back_a_guardrail_edit() {
     let manifest = redacting(&provider, "answer").replace("type: anthropic,", keyed);
     gateway.reload(&manifest).await;
     assert_eq!(gateway.chat("hi").await.text(), "# 1");
-    assert_eq!(gateway.call(MESSAGES, &ask(MESSAGES, "hi")).await.status, 503);
+    assert_eq!(
+        gateway.call(MESSAGES, &ask(MESSAGES, "hi")).await.status,
+        503
+    );
 
-    gateway.reload(&(manifest + &secret("llm", "k", "sk-hidden"))).await;
-    assert_eq!(gateway.call(MESSAGES, &ask(MESSAGES, "a private prompt")).await.status, 200);
+    gateway
+        .reload(&(manifest + &secret("llm", "k", "sk-hidden")))
+        .await;
+    assert_eq!(
+        gateway
+            .call(MESSAGES, &ask(MESSAGES, "a private prompt"))
+            .await
+            .status,
+        200
+    );
     assert!(!gateway.logs().contains("sk-hidden") && !gateway.logs().contains("private"));
 }
 
@@ -104,20 +132,38 @@ async fn a_missing_secret_does_not_hold_back_a_guardrail_edit() {
 async fn a_start_that_cannot_work_says_why() {
     let (provider, running) = start("").await;
     let folder = running.folder();
-    fs::write(folder.join("bad.yaml"), config(&provider, "exact: {ttl: soon}")).unwrap();
+    fs::write(
+        folder.join("bad.yaml"),
+        config(&provider, "exact: {ttl: soon}"),
+    )
+    .unwrap();
     let second = config(&provider, "").replace("name: default", "name: second");
     fs::write(folder.join("second.yaml"), second).unwrap();
     let taken = running.url.trim_start_matches("http://");
     for (args, cause) in [
-        (&["-f", "bad.yaml"][..], "bad.yaml: CacheConfig default: spec.exact.ttl: `soon` is not a duration"),
+        (
+            &["-f", "bad.yaml"][..],
+            "bad.yaml: CacheConfig default: spec.exact.ttl: `soon` is not a duration",
+        ),
         (&["-f", "absent.yaml"], "absent.yaml: No such file"),
-        (&["-f", "cachecar.yaml", "-f", "second.yaml"], "--config: default/default, default/second"),
+        (
+            &["-f", "cachecar.yaml", "-f", "second.yaml"],
+            "--config: default/default, default/second",
+        ),
         (&["--upstream", "ftp://127.0.0.1"], "must start with http"),
         (&["--listen", taken], "Address already in use"),
     ] {
         let mut command = cachecar();
-        command.env("CACHECAR_LISTEN", "127.0.0.1:0").env("CACHECAR_OPS_LISTEN", "127.0.0.1:0");
-        let output = command.current_dir(folder).arg("serve").args(args).output().await.unwrap();
+        command
+            .env("CACHECAR_LISTEN", "127.0.0.1:0")
+            .env("CACHECAR_OPS_LISTEN", "127.0.0.1:0");
+        let output = command
+            .current_dir(folder)
+            .arg("serve")
+            .args(args)
+            .output()
+            .await
+            .unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success() && said.contains(cause), "{said}");
     }
@@ -129,7 +175,13 @@ async fn in_a_pod_it_waits_for_its_config_and_keeps_the_last_good_one() {
     let volume = tempfile::tempdir().unwrap();
     let (file, state) = (volume.path().join("config"), volume.path().join("state"));
     let container = async || {
-        Gateway::start_with("", |it| it.arg("--compiled").arg(&file).arg("--state-dir").arg(&state)).await
+        Gateway::start_with("", |it| {
+            it.arg("--compiled")
+                .arg(&file)
+                .arg("--state-dir")
+                .arg(&state)
+        })
+        .await
     };
 
     let mut gateway = container().await;
@@ -137,7 +189,10 @@ async fn in_a_pod_it_waits_for_its_config_and_keeps_the_last_good_one() {
     assert_eq!(gateway.ops_get("/readyz").await.status, 503);
     assert_eq!(gateway.chat("hi").await.status, 503);
     fs::write(&file, compiled(&redacting(&provider, "answer"))).unwrap();
-    eventually("it is ready", async || gateway.ops_get("/readyz").await.status == 200).await;
+    eventually("it is ready", async || {
+        gateway.ops_get("/readyz").await.status == 200
+    })
+    .await;
     assert_eq!(gateway.ops_get("/admin/status").await.status, 401);
     eventually("it has a copy", async || state.join("last-good").exists()).await;
     gateway.stop().await;
@@ -150,7 +205,10 @@ async fn in_a_pod_it_waits_for_its_config_and_keeps_the_last_good_one() {
     fs::write(&file, "not a config").unwrap();
     let gateway = container().await;
     assert_eq!(gateway.chat("hi").await.text(), "# 2");
-    eventually("it reports the refusal", async || gateway.revision().await["refused"].is_object()).await;
+    eventually("it reports the refusal", async || {
+        gateway.revision().await["refused"].is_object()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -162,7 +220,10 @@ async fn sigterm_lets_open_streams_finish() {
     provider.wait_for_calls(1).await;
 
     gateway.signal(Signal::TERM);
-    eventually("it is draining", async || gateway.ops_get("/readyz").await.status == 503).await;
+    eventually("it is draining", async || {
+        gateway.ops_get("/readyz").await.status == 503
+    })
+    .await;
     gate.open();
     let seen = open.await.unwrap();
     assert_eq!((seen.text().as_str(), seen.broke), ("all of it", false));

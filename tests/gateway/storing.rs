@@ -26,7 +26,10 @@ async fn an_error_is_passed_on_and_not_replayed() {
     let (provider, gateway) = start("").await;
     provider.script([Reply::error(400)]);
     let failed = gateway.chat("hi").await;
-    assert_eq!((failed.status, failed.cache_status("not-stored")), (400, "status"));
+    assert_eq!(
+        (failed.status, failed.cache_status("not-stored")),
+        (400, "status")
+    );
     assert_eq!(failed.json()["error"]["message"], "scripted failure");
     let next = gateway.chat("hi").await;
     assert_eq!((next.status, next.cache()), (200, "MISS"));
@@ -36,25 +39,43 @@ async fn an_error_is_passed_on_and_not_replayed() {
 async fn a_flawed_answer_under_200_is_delivered_and_not_stored() {
     let (provider, gateway) = start("").await;
     let broken_call = json!({"tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":"}}]});
-    let two_choices = json!({"choices": [{"finish_reason": "stop"}, {"finish_reason": "content_filter"}]});
-    let cut = json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}});
+    let two_choices =
+        json!({"choices": [{"finish_reason": "stop"}, {"finish_reason": "content_filter"}]});
+    let cut =
+        json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}});
     for (path, body, reason) in [
         (CHAT, finishing("length"), "token_limit"),
         (CHAT, finishing("content_filter"), "unfinished"),
         (CHAT, finishing("not_invented_yet"), "unfinished"),
         (CHAT, two_choices, "unfinished"),
-        (CHAT, json!({"choices": [{"message": broken_call, "finish_reason": "tool_calls"}]}), "bad_tool_arguments"),
+        (
+            CHAT,
+            json!({"choices": [{"message": broken_call, "finish_reason": "tool_calls"}]}),
+            "bad_tool_arguments",
+        ),
         (RESPONSES, cut, "token_limit"),
         (RESPONSES, json!({"status": "queued"}), "unfinished"),
-        (MESSAGES, json!({"content": [], "stop_reason": "refusal"}), "unfinished"),
-        (MESSAGES, json!({"content": [], "stop_reason": "pause_turn"}), "unfinished"),
+        (
+            MESSAGES,
+            json!({"content": [], "stop_reason": "refusal"}),
+            "unfinished",
+        ),
+        (
+            MESSAGES,
+            json!({"content": [], "stop_reason": "pause_turn"}),
+            "unfinished",
+        ),
         (EMBEDDINGS, json!({"data": []}), "unfinished"),
     ] {
         let reply = Reply::json(200, body.clone());
         provider.always(move |_| reply.clone());
         for _ in 0..2 {
             let seen = gateway.call(path, &ask(path, "hi")).await;
-            assert_eq!((seen.cache(), seen.cache_status("not-stored")), ("MISS", reason), "{body}");
+            assert_eq!(
+                (seen.cache(), seen.cache_status("not-stored")),
+                ("MISS", reason),
+                "{body}"
+            );
             assert_eq!(seen.json(), body);
         }
     }
@@ -97,13 +118,25 @@ async fn a_stream_that_ends_badly_is_not_stored() {
         events(&[delta(0, Some("abort"))], true),
         events(&[delta(0, Some("length"))], true),
         events(&[delta(0, Some("stop"))], false),
-        events(&[delta(0, Some("stop")), json!({"error": {"message": "late"}})], true),
+        events(
+            &[
+                delta(0, Some("stop")),
+                json!({"error": {"message": "late"}}),
+            ],
+            true,
+        ),
         events(&[call, delta(0, Some("tool_calls"))], true),
     ] {
         provider.script([reply]);
-        assert_eq!(gateway.call(CHAT, &streamed(chat("hi"))).await.cache(), "MISS");
+        assert_eq!(
+            gateway.call(CHAT, &streamed(chat("hi"))).await.cache(),
+            "MISS"
+        );
     }
-    assert_eq!(gateway.call(CHAT, &streamed(chat("hi"))).await.text(), "answer 8");
+    assert_eq!(
+        gateway.call(CHAT, &streamed(chat("hi"))).await.text(),
+        "answer 8"
+    );
 }
 
 #[tokio::test]
@@ -114,7 +147,10 @@ async fn when_the_upstream_stream_breaks_the_client_sees_it_break() {
         let seen = gateway.call(path, &streamed(ask(path, "hi"))).await;
         assert_eq!((seen.text().as_str(), seen.broke), ("half", true), "{path}");
         assert!(seen.events().last().unwrap()["error"].is_object(), "{path}");
-        assert_eq!(gateway.call(path, &streamed(ask(path, "hi"))).await.cache(), "MISS");
+        assert_eq!(
+            gateway.call(path, &streamed(ask(path, "hi"))).await.cache(),
+            "MISS"
+        );
     }
 }
 
@@ -125,7 +161,10 @@ async fn so_it_does_when_the_provider_closes_cleanly_halfway() {
     let seen = gateway.call(CHAT, &streamed(chat("hi"))).await;
     assert!(seen.broke);
     assert_eq!(seen.events()[1]["error"]["code"], "stream_cut");
-    assert_eq!(gateway.call(CHAT, &streamed(chat("hi"))).await.cache(), "MISS");
+    assert_eq!(
+        gateway.call(CHAT, &streamed(chat("hi"))).await.cache(),
+        "MISS"
+    );
 }
 
 #[tokio::test]
@@ -133,7 +172,10 @@ async fn plain_json_for_a_stream_request_is_not_stored() {
     let (provider, gateway) = start("").await;
     provider.script([Reply::json(200, finishing("stop"))]);
     gateway.call(CHAT, &streamed(chat("hi"))).await;
-    assert_eq!(gateway.call(CHAT, &streamed(chat("hi"))).await.cache(), "MISS");
+    assert_eq!(
+        gateway.call(CHAT, &streamed(chat("hi"))).await.cache(),
+        "MISS"
+    );
 }
 
 #[tokio::test]
@@ -169,7 +211,10 @@ async fn an_answer_too_large_to_store_is_still_delivered() {
     for request in [chat("hi"), streamed(chat("hi"))] {
         for _ in 0..2 {
             let seen = gateway.call(CHAT, &request).await;
-            assert_eq!((seen.cache(), seen.text().len(), seen.broke), ("MISS", 5000, false));
+            assert_eq!(
+                (seen.cache(), seen.text().len(), seen.broke),
+                ("MISS", 5000, false)
+            );
         }
     }
 }

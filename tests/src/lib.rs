@@ -26,8 +26,8 @@ pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {
 
 /// A client that ignores proxy variables and follows no redirect.
 pub fn client() -> reqwest::Client {
-    // Making a builder installs the crypto provider that reqwest looks for.
-    rustls::ClientConfig::builder();
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
