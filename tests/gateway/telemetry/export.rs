@@ -2,7 +2,7 @@
 
 use cachecar_tests::collector::{Collector, Received};
 use cachecar_tests::eventually;
-use cachecar_tests::gateway::{Gateway, SendExt, check};
+use cachecar_tests::gateway::{SendExt, check};
 use cachecar_tests::manifests::{config, secret};
 use cachecar_tests::provider::Provider;
 use cachecar_tests::requests::{CHAT, chat};
@@ -182,8 +182,7 @@ async fn the_sample_ratio_applies_to_new_traces_and_a_callers_choice_is_followed
 
 #[tokio::test]
 async fn the_log_level_and_format_change_on_reload() {
-    let provider = Provider::start().await;
-    let gateway = Gateway::start(&config(&provider, "")).await;
+    let (provider, gateway) = crate::start("").await;
     let logged_after = async |telemetry: &str| {
         gateway.reload(&config(&provider, telemetry)).await;
         let before = gateway.logs().len();

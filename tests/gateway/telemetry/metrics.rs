@@ -7,8 +7,10 @@ use cachecar_tests::eventually;
 use cachecar_tests::gateway::{Gateway, SendExt};
 use cachecar_tests::manifests::{chain, config};
 use cachecar_tests::provider::{Provider, Reply};
-use cachecar_tests::requests::{CHAT, chat, streamed, with};
+use cachecar_tests::requests::{CHAT, RESPONSES, ask, chat, streamed, with};
 use serde_json::json;
+
+use crate::start;
 
 /// A token costs 1 going in and 2 coming out.
 const PRICES: &str = "prices: [{model: m, input: 1000000, output: 2000000}]";
@@ -22,8 +24,7 @@ async fn expect(gateway: &Gateway, name: &str, labels: &[&str], value: f64) {
 #[tokio::test]
 async fn hits_are_saved_and_never_spent() {
     for request in [chat("hi"), streamed(chat("hi"))] {
-        let provider = Provider::start().await;
-        let gateway = Gateway::start(&config(&provider, PRICES)).await;
+        let (_provider, gateway) = start(PRICES).await;
         for _ in 0..3 {
             gateway.call(CHAT, &request).await;
         }
@@ -49,9 +50,19 @@ async fn hits_are_saved_and_never_spent() {
 }
 
 #[tokio::test]
+async fn spend_adds_up_across_routes_and_outcomes() {
+    let (_provider, gateway) = start(PRICES).await;
+    gateway.chat("hi").await;
+    gateway.call(RESPONSES, &ask(RESPONSES, "hi")).await;
+    let bypassing = gateway.post(CHAT, &chat("hi"));
+    bypassing.header("cache-control", "no-store").seen().await;
+    expect(&gateway, "cachecar_tokens_spent_total", &[], 45.0).await;
+    expect(&gateway, "cachecar_cost_spent_total", &[], 60.0).await;
+}
+
+#[tokio::test]
 async fn provider_cached_tokens_suppressed_stores_and_missing_prices_are_counted() {
-    let provider = Provider::start().await;
-    let gateway = Gateway::start(&config(&provider, "")).await;
+    let (provider, gateway) = start("").await;
     let answer = json!({
         "choices": [{"index": 0, "message": {"content": "a"}, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 64}},

@@ -70,7 +70,7 @@ impl GenAi {
 fn operation(record: &Record) -> &'static str {
     match record.endpoint {
         Endpoint::Embeddings => "embeddings",
-        endpoint if endpoint.is_system_one() => "systemone",
+        endpoint if endpoint.is_system_one() => "decide",
         _ if record.provider_type == "gemini" => "generate_content",
         _ => "chat",
     }

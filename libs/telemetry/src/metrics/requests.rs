@@ -3,11 +3,11 @@
 //! A request adds to one row of a table. The counters are views of that table, which are worked
 //! out when someone reads them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use cachecar_core::{Endpoint, Outcome, Record};
 use cachecar_crds::spec::CacheConfigSpec;
+use indexmap::IndexMap;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 use parking_lot::Mutex;
@@ -32,8 +32,11 @@ pub struct Requests {
 #[derive(Default)]
 struct Table {
     models: Models,
-    rows: HashMap<Labels, Totals>,
+    rows: Rows,
 }
+
+/// In a fixed order. A sum of floats in another could fall a little, which reads as a reset.
+pub type Rows = IndexMap<Labels, Totals>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Labels {
@@ -69,9 +72,7 @@ impl Requests {
                 .with_callback(move |counter| {
                     // A copy, so that requests do not wait for a scrape.
                     let rows = table.lock().rows.clone();
-                    for (labels, totals) in &rows {
-                        (view.observe)(labels, totals, counter);
-                    }
+                    view.observe(&rows, counter);
                 })
                 .build();
         }

@@ -1,10 +1,11 @@
 //! The counters that are worked out from the table of requests.
 
 use cachecar_core::Outcome;
+use indexmap::IndexMap;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::AsyncInstrument;
 
-use super::requests::{Labels, Totals};
+use super::requests::{Labels, Rows, Totals};
 
 impl Labels {
     /// The provider and the model, and then `more`.
@@ -31,91 +32,113 @@ impl Labels {
     }
 }
 
-/// A counter. What several rows observe under the same labels is added up.
+/// A counter.
 pub struct View {
     pub name: &'static str,
     pub description: &'static str,
-    pub observe: fn(&Labels, &Totals, &dyn AsyncInstrument<f64>),
+    add: fn(&Labels, &Totals, &mut Sums),
+}
+
+impl View {
+    pub fn observe(&self, rows: &Rows, counter: &dyn AsyncInstrument<f64>) {
+        let mut sums = Sums::default();
+        for (labels, totals) in rows {
+            (self.add)(labels, totals, &mut sums);
+        }
+        for (labels, sum) in sums.0 {
+            counter.observe(sum, &labels);
+        }
+    }
+}
+
+/// Several rows can feed one series, and the SDK would keep only the last that it observed.
+#[derive(Default)]
+struct Sums(IndexMap<Vec<KeyValue>, f64>);
+
+impl Sums {
+    fn add(&mut self, value: f64, labels: Vec<KeyValue>) {
+        *self.0.entry(labels).or_default() += value;
+    }
 }
 
 pub static VIEWS: [View; 8] = [
     View {
         name: "cachecar.requests",
         description: "Requests that have ended, by what the cache did and why.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             let mut labels = row.with([
                 ("route", row.endpoint.path()),
                 ("outcome", row.outcome.as_str()),
                 ("reason", row.reason),
             ]);
             labels.push(KeyValue::new("status", i64::from(row.status)));
-            counter.observe(totals.requests, &labels);
+            sums.add(totals.requests, labels);
         },
     },
     View {
         name: "cachecar.stores.suppressed",
         description: "Answers to misses that were not stored, by reason.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if let Some(reason) = row.not_stored {
-                counter.observe(totals.requests, &row.with([("reason", reason)]));
+                sums.add(totals.requests, row.with([("reason", reason)]));
             }
         },
     },
     View {
         name: "cachecar.tokens.spent",
         description: "Tokens that providers billed. Hits are not in it.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if row.went_upstream() {
-                counter.observe(totals.input, &row.with([("type", "input")]));
-                counter.observe(totals.output, &row.with([("type", "output")]));
+                sums.add(totals.input, row.with([("type", "input")]));
+                sums.add(totals.output, row.with([("type", "output")]));
             }
         },
     },
     View {
         name: "cachecar.tokens.saved",
         description: "Tokens of the answers that hits replayed.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if let Some(tier) = row.tier() {
                 let labels = |kind| row.with([("tier", tier), ("type", kind)]);
-                counter.observe(totals.input, &labels("input"));
-                counter.observe(totals.output, &labels("output"));
+                sums.add(totals.input, labels("input"));
+                sums.add(totals.output, labels("output"));
             }
         },
     },
     View {
         name: "cachecar.tokens.provider_cached",
         description: "Spent input tokens that a provider read from or wrote to its prompt cache.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if row.went_upstream() {
-                counter.observe(totals.cache_read, &row.with([("type", "read")]));
-                counter.observe(totals.cache_write, &row.with([("type", "write")]));
+                sums.add(totals.cache_read, row.with([("type", "read")]));
+                sums.add(totals.cache_write, row.with([("type", "write")]));
             }
         },
     },
     View {
         name: "cachecar.cost.spent",
         description: "What providers billed, in the currency of spec.prices. Hits are not in it.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if let (true, Some(cost)) = (row.went_upstream(), totals.cost) {
-                counter.observe(cost, &row.with([]));
+                sums.add(cost, row.with([]));
             }
         },
     },
     View {
         name: "cachecar.cost.saved",
         description: "What hits would have cost, in the currency of spec.prices.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if let (Some(tier), Some(cost)) = (row.tier(), totals.cost) {
-                counter.observe(cost, &row.with([("tier", tier)]));
+                sums.add(cost, row.with([("tier", tier)]));
             }
         },
     },
     View {
         name: "cachecar.unpriced.requests",
         description: "Answered requests that are in neither cost, for want of a price.",
-        observe: |row, totals, counter| {
+        add: |row, totals, sums| {
             if totals.unpriced > 0.0 {
-                counter.observe(totals.unpriced, &row.with([]));
+                sums.add(totals.unpriced, row.with([]));
             }
         },
     },
