@@ -7,6 +7,7 @@ use cachecar_core::{ApiError, Entry, Outcome};
 use cachecar_crds::value::TierMode;
 use cachecar_exact::{Claim, Lease};
 use cachecar_semantic::{Lookup, Pending};
+use tracing::{Instrument, info_span};
 
 use super::Call;
 use super::flight::{Joined, Lead, Waiters};
@@ -65,7 +66,9 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
     let mut hit = similar(loaded, call, &mut miss).await?;
     // Only a leader queues for the lease, so released waiters don't go one after another.
     if hit.is_none() && miss.lead.is_some() {
-        match loaded.exact.claim(&call.key, call.max_age).await {
+        let span = info_span!(target: "cachecar::trace", "exact claim");
+        let claim = loaded.exact.claim(&call.key, call.max_age);
+        match claim.instrument(span).await {
             Claim::Go(lease) => miss.lease = lease,
             Claim::Found(entry) => hit = Some(Hit::exact(entry, COALESCED)),
         }
@@ -89,7 +92,9 @@ pub async fn peek(loaded: &Loaded, call: &Call) -> Result<Result<Hit, &'static s
 
 async fn stored(loaded: &Loaded, call: &Call) -> Found {
     let (reason, shadowed) = if call.uses_exact {
-        match loaded.exact.get(&call.key, call.max_age).await {
+        let span = info_span!(target: "cachecar::trace", "exact lookup");
+        let found = loaded.exact.get(&call.key, call.max_age);
+        match found.instrument(span).await {
             Ok((entry, _)) if is_shadow(loaded) => ("shadow", Some(entry)),
             Ok((entry, source)) => return Found::Hit(Hit::exact(entry, source)),
             Err(reason) => (reason, None),
