@@ -61,7 +61,8 @@ pub fn compile(
     }
 }
 
-fn valid_spec(resource: &Resource) -> Result<CacheConfigSpec, Vec<Problem>> {
+/// Reads a CacheConfig's spec and checks what can be checked without other objects.
+pub fn valid_spec(resource: &Resource) -> Result<CacheConfigSpec, Vec<Problem>> {
     let spec: CacheConfigSpec = parse_spec(resource)?;
     let mut problems = Problems::of(resource);
     spec.validate(&mut problems);

@@ -17,7 +17,7 @@ pub mod spec;
 pub mod status;
 pub mod value;
 
-pub use compile::{Compiled, compile};
+pub use compile::{Compiled, compile, valid_spec};
 pub use config::{Config, DecodeError, Scope, to_sparse_value};
 pub use problem::{Problem, Problems, Reason, parse_spec};
 pub use resources::{Data, KeyRef, Kind, Name, Resource, Resources, SECRET_LABEL, references};

@@ -47,6 +47,19 @@ pub enum Kind {
     ClusterGuardrailChain,
 }
 
+impl Kind {
+    pub const ALL: [Self; 3] = [
+        Self::CacheConfig,
+        Self::GuardrailChain,
+        Self::ClusterGuardrailChain,
+    ];
+
+    /// The name in API paths and RBAC rules.
+    pub fn plural(self) -> String {
+        format!("{self}s").to_lowercase()
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
@@ -54,7 +67,7 @@ impl fmt::Display for Kind {
 }
 
 /// A cachecar resource. Its spec stays untyped so that a fault in it is reported, not fatal.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Resource {
     pub kind: Kind,
     pub name: Name,
@@ -65,7 +78,7 @@ pub struct Resource {
 }
 
 /// A Secret or a ConfigMap.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Data {
     pub labels: BTreeMap<String, String>,
     pub values: BTreeMap<String, Vec<u8>>,

@@ -93,6 +93,45 @@ impl JsonSchema for ByteSize {
     }
 }
 
+/// An amount of CPU such as `100m` or `2`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "serde_json::Value")]
+pub struct Millicores(pub u32);
+
+impl TryFrom<serde_json::Value> for Millicores {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let amount = match text.strip_suffix('m') {
+            Some(millicores) => millicores.parse(),
+            None => text.parse().map(|cores: f64| cores * 1000.0),
+        };
+        match amount {
+            Ok(amount @ 0.0..=1e7) => Ok(Self(amount.round() as u32)),
+            _ => Err(format!(
+                "`{text}` is not an amount of CPU such as 100m or 2"
+            )),
+        }
+    }
+}
+
+impl From<Millicores> for String {
+    fn from(amount: Millicores) -> Self {
+        format!("{}m", amount.0)
+    }
+}
+
+impl JsonSchema for Millicores {
+    fn schema_name() -> Cow<'static, str> {
+        "Millicores".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": r"^[0-9]+(\.[0-9]+|m)?$"})
+    }
+}
+
 /// A value that is kept in a Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

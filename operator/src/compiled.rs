@@ -1,0 +1,163 @@
+//! The Secret that carries a compiled config to its sidecars.
+
+use std::collections::BTreeMap;
+
+use cachecar_crds::{Config, Name, to_sparse_value};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use crate::inject::Template;
+use crate::names::{self, COMPILED_LABEL, CONFIG_LABEL, REVISION_ANNOTATION};
+
+pub const CONFIG_FILE: &str = "config";
+pub const ADMIN_KEY_FILE: &str = "admin-key";
+const TEMPLATE_FILE: &str = "template";
+
+/// A Secret's type cannot change, so applying this one fails on someone else's of the same name.
+const TYPE: &str = "cachecar.dev/compiled";
+const MOST_WORKLOADS: usize = 8;
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Contents {
+    pub revision: String,
+    config: Vec<u8>,
+    admin_key: Vec<u8>,
+    template: Vec<u8>,
+}
+
+/// The Secret as it is in the cluster.
+#[derive(Clone, PartialEq)]
+pub struct Stored {
+    pub contents: Contents,
+    pub owners: Vec<OwnerReference>,
+    pub is_immutable: bool,
+}
+
+impl Contents {
+    pub fn new(config: &Config, template: &Template, previous: Option<&Self>) -> Self {
+        let kept = previous.map(|it| &it.admin_key).filter(|it| !it.is_empty());
+        Self {
+            revision: config.revision(),
+            config: config.encode(),
+            admin_key: kept.cloned().unwrap_or_else(new_key),
+            template: to_sparse_value(template).to_string().into(),
+        }
+    }
+
+    /// `None` if someone has damaged it.
+    pub fn config(&self) -> Option<Config> {
+        Config::decode(&self.config).ok().map(|(config, _)| config)
+    }
+
+    pub fn template(&self) -> Option<Template> {
+        serde_json::from_slice(&self.template).ok()
+    }
+
+    pub fn to_secret(&self, config: &Name, owners: Vec<OwnerReference>) -> Secret {
+        let files = [
+            (CONFIG_FILE, &self.config),
+            (ADMIN_KEY_FILE, &self.admin_key),
+            (TEMPLATE_FILE, &self.template),
+        ];
+        let files = files.map(|(name, bytes)| (name.to_owned(), ByteString(bytes.clone())));
+        let mut labels = BTreeMap::from([(COMPILED_LABEL.into(), "true".into())]);
+        // A longer name cannot be a label's value, here or on a pod.
+        if config.name.len() <= 63 {
+            labels.insert(CONFIG_LABEL.into(), config.name.clone());
+        }
+        Secret {
+            metadata: ObjectMeta {
+                name: Some(names::secret_of(&config.name)),
+                labels: Some(labels),
+                annotations: Some([(REVISION_ANNOTATION.into(), self.revision.clone())].into()),
+                owner_references: Some(owners),
+                ..ObjectMeta::default()
+            },
+            type_: Some(TYPE.into()),
+            data: Some(files.into()),
+            ..Secret::default()
+        }
+    }
+}
+
+fn new_key() -> Vec<u8> {
+    let mut key = [0; 32];
+    let random = crate::certificates::crypto().secure_random;
+    random.fill(&mut key).expect("the system has randomness");
+    hex::encode(key).into()
+}
+
+impl Stored {
+    pub fn read(mut secret: Secret) -> Option<Self> {
+        secret.type_.as_ref().filter(|it| *it == TYPE)?;
+        let mut files = secret.data.take().unwrap_or_default();
+        let mut file = |name| files.remove(name).unwrap_or_default().0;
+        let revision = secret.annotations().get(REVISION_ANNOTATION);
+        Some(Self {
+            contents: Contents {
+                revision: revision.cloned().unwrap_or_default(),
+                config: file(CONFIG_FILE),
+                admin_key: file(ADMIN_KEY_FILE),
+                template: file(TEMPLATE_FILE),
+            },
+            owners: secret.owner_references().to_vec(),
+            is_immutable: secret.immutable == Some(true),
+        })
+    }
+
+    pub fn is(&self, contents: &Contents, owners: &[OwnerReference]) -> bool {
+        self.contents == *contents
+            && self.owners.len() == owners.len()
+            && owners.iter().all(|owner| self.owners.contains(owner))
+    }
+}
+
+/// The workloads that own the Secret beside its CacheConfig.
+///
+/// The garbage collector deletes an object once all its owners are gone. So the pods of a deleted
+/// config, and their replacements, keep their Secret with no finalizer and no running operator.
+/// Workloads whose pods have gone stay listed while there is room: they may scale up again.
+pub fn workloads(present: &[OwnerReference], running: &[OwnerReference]) -> Vec<OwnerReference> {
+    let (mut owners, idle): (Vec<_>, Vec<_>) = present
+        .iter()
+        .filter(|owner| owner.controller != Some(true))
+        .partition(|owner| running.contains(owner));
+    for owner in running.iter().chain(idle) {
+        if owners.len() < MOST_WORKLOADS && !owners.contains(&owner) {
+            owners.push(owner);
+        }
+    }
+    owners.into_iter().cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn owners(uids: impl IntoIterator<Item = u32>) -> Vec<OwnerReference> {
+        let owner = |uid: u32| OwnerReference {
+            uid: uid.to_string(),
+            ..OwnerReference::default()
+        };
+        uids.into_iter().map(owner).collect()
+    }
+
+    #[test]
+    fn a_workload_stays_an_owner_after_its_pods_have_gone() {
+        assert_eq!(workloads(&owners([1]), &[]), owners([1]));
+        assert_eq!(workloads(&owners([1]), &owners([2, 2])), owners([2, 1]));
+    }
+
+    #[test]
+    fn running_workloads_displace_idle_ones_but_not_each_other() {
+        let full = owners(1..=8);
+        assert_eq!(
+            workloads(&full, &owners([9])),
+            owners([9, 1, 2, 3, 4, 5, 6, 7])
+        );
+        assert_eq!(workloads(&full, &owners((0..=20).rev())), full);
+    }
+}

@@ -1,0 +1,242 @@
+//! The settings of one pod's sidecar, merged from the chart, the CacheConfig and the pod.
+
+use std::collections::BTreeSet;
+
+use cachecar_core::UserPath;
+use cachecar_crds::spec::CacheConfigSpec;
+use cachecar_crds::spec::providers::ProviderType;
+use cachecar_crds::spec::semantic::Semantic;
+use cachecar_crds::spec::sidecar::{Amounts, Resources, Sidecar};
+use cachecar_crds::to_sparse_value;
+use cachecar_crds::value::ByteSize;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Refusal;
+use super::variables::Api;
+use crate::names::{SIDECAR_ANNOTATION, SUBSCRIPTIONS_ANNOTATION, USER_PATH_ANNOTATION};
+
+/// What the platform team decided, in the chart's values.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Policy {
+    pub defaults: Sidecar,
+    pub pull_policy: String,
+    /// The memory limit of a sidecar that runs an embedding model.
+    pub local_model_memory: ByteSize,
+    pub allow_opt_out: bool,
+    pub allow_image_override: bool,
+}
+
+/// What a CacheConfig says about its pods. A copy is kept in the compiled Secret, for the pods that
+/// start while the config is broken or deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Template {
+    pub sidecar: Sidecar,
+    apis: BTreeSet<Api>,
+    has_local_model: bool,
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub name: String,
+    /// Pods with different UIDs share the volume through this group.
+    pub group: u32,
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shape {
+    pub config: String,
+    pub sidecar: Sidecar,
+    pub claim: Option<Claim>,
+    pub user_path: Option<String>,
+    #[serde(skip)]
+    pub apis: BTreeSet<Api>,
+}
+
+/// What a pod was given, kept in an annotation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    hash: String,
+    apis: BTreeSet<Api>,
+}
+
+impl Policy {
+    /// The fields of a config or an annotation that this cluster does not allow, and what they do.
+    pub fn forbidden(&self, sidecar: &Sidecar) -> Vec<(&'static str, &'static str)> {
+        let mut found = Vec::new();
+        if !self.allow_image_override && sidecar.image.is_some() {
+            found.push(("image", "overriding the sidecar's image"));
+        }
+        // The loader's variables would run other code in the permitted image.
+        if !self.allow_image_override && sidecar.env.iter().any(|it| is_loader(&it.name)) {
+            found.push(("env", "setting the sidecar's LD_ variables"));
+        }
+        if !self.allow_opt_out && !sidecar.exclude_containers.is_empty() {
+            found.push(("excludeContainers", "excluding containers"));
+        }
+        found
+    }
+
+    fn allowed(&self, mut sidecar: Sidecar) -> Sidecar {
+        if !self.allow_image_override {
+            sidecar.image = None;
+            sidecar.env.retain(|it| !is_loader(&it.name));
+        }
+        if !self.allow_opt_out {
+            sidecar.exclude_containers.clear();
+        }
+        sidecar
+    }
+
+    fn base(&self, has_local_model: bool) -> Sidecar {
+        let (_, limits) = self.defaults.resources.unwrap_or_default().both();
+        let mut raised = Sidecar::default();
+        if has_local_model && limits.memory.is_some_and(|it| it < self.local_model_memory) {
+            let memory = Some(self.local_model_memory);
+            raised.resources = Some(Resources {
+                requests: None,
+                limits: Some(Amounts { cpu: None, memory }),
+            });
+        }
+        raised.over(self.defaults.clone())
+    }
+}
+
+fn is_loader(variable: &str) -> bool {
+    variable.starts_with("LD_")
+}
+
+impl Template {
+    pub fn of(spec: &CacheConfigSpec) -> Self {
+        let apis = spec.providers.iter().flat_map(|it| match it.kind {
+            ProviderType::OpenAi => &[Api::OpenAi][..],
+            ProviderType::Anthropic => &[Api::Anthropic],
+            _ => &[],
+        });
+        let mut apis: BTreeSet<_> = apis.copied().collect();
+        // Chat with a virtual model is translated for any provider.
+        if !spec.models.is_empty() {
+            apis.insert(Api::OpenAi);
+        }
+        let claim = spec.subscriptions.as_ref().and_then(|it| {
+            Some(Claim {
+                name: it.claim_name.clone()?,
+                group: it.group(),
+                port: it.port,
+            })
+        });
+        let is_local = |it: &Semantic| it.embedder.as_ref().is_none_or(|it| it.remote.is_none());
+        Self {
+            sidecar: spec.sidecar.clone().unwrap_or_default(),
+            apis,
+            has_local_model: spec.semantic.as_ref().is_some_and(is_local),
+            claim,
+        }
+    }
+}
+
+/// For a config that does not exist yet.
+impl Default for Template {
+    fn default() -> Self {
+        Self {
+            sidecar: Sidecar::default(),
+            apis: [Api::OpenAi, Api::Anthropic].into(),
+            has_local_model: false,
+            claim: None,
+        }
+    }
+}
+
+impl Shape {
+    pub fn new<'a>(
+        config: &str,
+        template: Option<&Template>,
+        annotation: impl Fn(&str) -> Option<&'a str>,
+        policy: &Policy,
+    ) -> Result<Self, Refusal> {
+        let template = template.cloned().unwrap_or_default();
+        let own = overrides(annotation(SIDECAR_ANNOTATION))?;
+        if let Some((_, what)) = policy.forbidden(&own).first() {
+            return Err(Refusal::Forbidden(what));
+        }
+        let base = policy.base(template.has_local_model);
+        let sidecar = own.over(policy.allowed(template.sidecar).over(base));
+        if let Some((field, cause)) = sidecar.faults().first() {
+            let cause = format!("{field}: {cause}");
+            return Err(Refusal::Annotation(SIDECAR_ANNOTATION, cause));
+        }
+        let claim = match annotation(SUBSCRIPTIONS_ANNOTATION) {
+            None | Some("true") => template.claim,
+            Some("false") => None,
+            Some(_) => {
+                let cause = r#"must be "true" or "false""#.into();
+                return Err(Refusal::Annotation(SUBSCRIPTIONS_ANNOTATION, cause));
+            }
+        };
+        if let Some(port) = claim.as_ref().and_then(|it| it.port)
+            && [sidecar.port(), sidecar.ops_port()].contains(&port)
+        {
+            let holder = "spec.subscriptions.port".into();
+            return Err(Refusal::PortClash { port, holder });
+        }
+        let user_path = annotation(USER_PATH_ANNOTATION)
+            .map(UserPath::parse)
+            .transpose()
+            .map_err(|error| Refusal::Annotation(USER_PATH_ANNOTATION, error.to_string()))?;
+        Ok(Self {
+            config: config.into(),
+            sidecar,
+            claim,
+            user_path: user_path.map(|path| path.to_string()),
+            apis: template.apis,
+        })
+    }
+
+    pub fn image(&self) -> &str {
+        self.sidecar.image.as_deref().unwrap_or_default()
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        let subscriptions = self.claim.as_ref().and_then(|it| it.port);
+        [self.sidecar.port(), self.sidecar.ops_port()]
+            .into_iter()
+            .chain(subscriptions)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp {
+            hash: hex::encode(&Sha256::digest(to_sparse_value(self).to_string())[..8]),
+            apis: self.apis.clone(),
+        }
+    }
+}
+
+fn overrides(annotation: Option<&str>) -> Result<Sidecar, Refusal> {
+    let refuse = |cause| Refusal::Annotation(SIDECAR_ANNOTATION, cause);
+    let Some(text) = annotation else {
+        return Ok(Sidecar::default());
+    };
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    let value: serde_json::Value = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| refuse(error.to_string()))?;
+    serde_path_to_error::deserialize(value)
+        .map(Option::unwrap_or_default)
+        .map_err(|error| refuse(error.to_string()))
+}
+
+impl Stamp {
+    pub fn encode(&self) -> String {
+        to_sparse_value(self).to_string()
+    }
+
+    /// Whether a pod with this stamp would gain nothing from a restart. Variables for an API that
+    /// the config turned out not to serve do no harm.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        self.hash == wanted.hash && self.apis.is_superset(&wanted.apis)
+    }
+}

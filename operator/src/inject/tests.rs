@@ -1,0 +1,311 @@
+use cachecar_crds::spec::CacheConfigSpec;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn yaml<T: for<'de> Deserialize<'de>>(text: &str) -> T {
+    serde_json::from_value(serde_saphyr::from_str(text).unwrap()).unwrap()
+}
+
+fn policy() -> Policy {
+    yaml(
+        "{pullPolicy: IfNotPresent, localModelMemory: 512Mi, allowOptOut: true,
+          allowImageOverride: true, defaults: {image: 'cachecar:1', resources:
+          {requests: {cpu: 10m, memory: 32Mi}, limits: {cpu: 1, memory: 256Mi}}}}",
+    )
+}
+
+fn strict() -> Policy {
+    Policy {
+        allow_opt_out: false,
+        allow_image_override: false,
+        ..policy()
+    }
+}
+
+fn template(more: &str) -> Template {
+    let spec = format!("providers: [{{name: a, type: openai}}]\n{more}");
+    Template::of(&yaml::<CacheConfigSpec>(&spec))
+}
+
+fn pod(spec: &str) -> Value {
+    let mut spec: Value = yaml(spec);
+    if spec["containers"].is_null() {
+        spec["containers"] = json!([{"name": "app"}]);
+    }
+    json!({"metadata": {"name": "p"}, "spec": spec})
+}
+
+fn annotated(name: &str, value: &str) -> Value {
+    let mut pod = pod("{}");
+    pod["metadata"]["annotations"] = json!({name: value});
+    pod
+}
+
+fn try_inject(pod: &Value, config: Option<&str>, policy: &Policy) -> Result<Injection, Refusal> {
+    let template = config.map(template);
+    let target = Target {
+        name: "default",
+        template: template.as_ref(),
+        revision: Some("r1"),
+    };
+    inject(pod, &target, policy)
+}
+
+fn patched(pod: &Value, injection: Injection) -> Value {
+    let patch: json_patch::Patch = serde_json::from_value(injection.operations.into()).unwrap();
+    let mut pod = pod.clone();
+    json_patch::patch(&mut pod, &patch).unwrap();
+    pod
+}
+
+fn injected(pod: &Value, config: &str) -> Value {
+    patched(pod, try_inject(pod, Some(config), &policy()).unwrap())
+}
+
+fn refusal(pod: &Value, policy: &Policy) -> String {
+    try_inject(pod, Some(""), policy).unwrap_err().to_string()
+}
+
+fn sidecar(pod: &Value) -> &Value {
+    init_containers(pod)
+        .find(|it| it["name"] == CONTAINER)
+        .unwrap()
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    items(list).map(name_of).collect()
+}
+
+#[test]
+fn its_own_output_gets_an_empty_patch() {
+    let once = injected(&pod("{initContainers: [{name: setup}]}"), "");
+    for policy in [policy(), strict()] {
+        let again = try_inject(&once, Some(""), &policy).unwrap();
+        assert_eq!(again.operations, [] as [Value; 0]);
+        assert_eq!(again.warnings, [] as [String; 0]);
+    }
+}
+
+#[test]
+fn a_container_that_a_later_webhook_added_gets_the_variables() {
+    let mut pod = injected(&pod("{}"), "");
+    pod["spec"]["containers"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "late"}));
+    let pod = injected(&pod, "");
+    assert_eq!(names(&pod["spec"]["initContainers"]), [CONTAINER]);
+    assert_eq!(
+        pod["spec"]["containers"][1]["env"],
+        pod["spec"]["containers"][0]["env"]
+    );
+}
+
+#[test]
+fn the_patch_only_adds_so_unknown_fields_and_the_pods_security_context_survive() {
+    let before = pod(
+        "{fromTheFuture: {a: 1}, securityContext: {fsGroup: 7}, volumes: [{name: v, novel: {}}],
+          containers: [{name: app, novel: true, env: [{name: A, value: b}]}]}",
+    );
+    let injection = try_inject(
+        &before,
+        Some("subscriptions: {claimName: c, accounts: []}"),
+        &policy(),
+    );
+    let injection = injection.unwrap();
+    assert!(injection.operations.iter().all(|it| it["op"] == "add"));
+    let after = patched(&before, injection);
+    for path in [
+        "/fromTheFuture",
+        "/securityContext",
+        "/volumes/0",
+        "/containers/0/novel",
+    ] {
+        assert_eq!(after["spec"].pointer(path), before["spec"].pointer(path));
+    }
+    let app = &after["spec"]["containers"][0];
+    assert_eq!(
+        names(&app["env"]),
+        ["OPENAI_BASE_URL", "OPENAI_API_BASE", "A"]
+    );
+    assert_eq!(app["volumeMounts"], Value::Null);
+    assert_eq!(sidecar(&after)["securityContext"]["runAsGroup"], 65532);
+}
+
+#[test]
+fn the_sidecar_goes_first_or_after_the_named_init_containers() {
+    let before = pod("{initContainers: [{name: mesh}, {name: migrate}]}");
+    let first = injected(&before, "");
+    assert_eq!(
+        names(&first["spec"]["initContainers"]),
+        [CONTAINER, "mesh", "migrate"]
+    );
+
+    let after = injected(&before, "sidecar: {after: [mesh, absent]}");
+    let containers = &after["spec"]["initContainers"];
+    assert_eq!(names(containers), ["mesh", CONTAINER, "migrate"]);
+    assert_eq!(containers[0]["env"], Value::Null);
+    assert_eq!(
+        containers[2]["env"][0]["value"],
+        "http://127.0.0.1:7811/openai/v1"
+    );
+}
+
+#[test]
+fn a_config_that_does_not_exist_yet_gives_both_apis() {
+    let before = pod("{}");
+    let after = patched(&before, try_inject(&before, None, &policy()).unwrap());
+    let env = &after["spec"]["containers"][0]["env"];
+    assert_eq!(names(env)[2..], ["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"]);
+    assert_eq!(env[2]["value"], "http://127.0.0.1:7811/anthropic");
+
+    let stamp = |template: Option<&Template>| {
+        let shape = Shape::new("default", template, |_| None, &policy());
+        shape.unwrap().stamp()
+    };
+    assert!(stamp(None).covers(&stamp(Some(&template("")))));
+    assert!(!stamp(Some(&template(""))).covers(&stamp(None)));
+}
+
+#[test]
+fn a_container_with_its_own_url_is_left_alone_and_reported() {
+    let before = pod("containers:
+         - {name: own, env: [{name: OPENAI_BASE_URL, value: 'http://localhost:78110/v1'}]}
+         - {name: same, env: [{name: OPENAI_BASE_URL, value: 'http://localhost:7811/v1'}]}
+         - {name: bulk, envFrom: [{configMapRef: {name: c}}]}
+         - {name: logs}");
+    let config = "sidecar: {excludeContainers: [logs]}";
+    let warnings = try_inject(&before, Some(config), &policy())
+        .unwrap()
+        .warnings;
+    assert!(
+        warnings[0].contains("`own` sets OPENAI_BASE_URL"),
+        "{warnings:?}"
+    );
+    assert!(warnings[1].contains("`bulk` has envFrom"), "{warnings:?}");
+    let after = injected(&before, config);
+    for index in [0, 3] {
+        assert_eq!(
+            after["spec"]["containers"][index],
+            before["spec"]["containers"][index]
+        );
+    }
+    assert_eq!(items(&after["spec"]["containers"][1]["env"]).len(), 2);
+    assert_eq!(bypassing(&after, 7811), ["own"]);
+}
+
+#[test]
+fn the_pod_overrides_the_config_which_overrides_the_chart() {
+    let own = "{port: 9001, env: [{name: A, value: pod}], resources: {requests: {memory: 1Gi}}}";
+    let config = "sidecar: {image: 'own:2', port: 9000, resources: {limits: {cpu: 5m}},
+                            env: [{name: A, value: config}, {name: B, value: config}]}";
+    let after = injected(&annotated(SIDECAR_ANNOTATION, own), config);
+    let container = sidecar(&after);
+    assert_eq!(container["image"], "own:2");
+    assert_eq!(container["env"][6], json!({"name": "A", "value": "pod"}));
+    assert_eq!(container["env"][7], json!({"name": "B", "value": "config"}));
+    let both = json!({"cpu": "5m", "memory": "1024Mi"});
+    assert_eq!(
+        container["resources"],
+        json!({"requests": both, "limits": both})
+    );
+    let url = &after["spec"]["containers"][0]["env"][0]["value"];
+    assert_eq!(url, "http://127.0.0.1:9001/openai/v1");
+}
+
+#[test]
+fn a_local_embedding_model_raises_the_memory_limit() {
+    let limit =
+        |config| sidecar(&injected(&pod("{}"), config))["resources"]["limits"]["memory"].clone();
+    assert_eq!(limit(""), "256Mi");
+    assert_eq!(limit("semantic: {embedder: {local: {}}}"), "512Mi");
+    assert_eq!(
+        limit("semantic: {embedder: {remote: {provider: a, model: m}}}"),
+        "256Mi"
+    );
+}
+
+#[test]
+fn the_pods_own_user_is_kept_unless_it_is_root() {
+    let user = |spec| sidecar(&injected(&pod(spec), ""))["securityContext"]["runAsUser"].clone();
+    assert_eq!(
+        user("securityContext: {runAsUser: 1000680000}"),
+        Value::Null
+    );
+    assert_eq!(user("securityContext: {runAsUser: 0}"), 65532);
+}
+
+#[test]
+fn a_pod_that_cannot_work_is_refused_with_the_cause() {
+    let cases = [
+        (pod("hostNetwork: true"), "hostNetwork"),
+        (pod("os: {name: windows}"), "Linux only"),
+        (
+            pod("containers: [{name: web, ports: [{containerPort: 7812}]}]"),
+            "7812 is wanted by both container `web`",
+        ),
+        (
+            pod("initContainers: [{name: cachecar}]"),
+            "container named `cachecar`",
+        ),
+        (
+            pod("volumes: [{name: cachecar-config}]"),
+            "volume named `cachecar-config`",
+        ),
+        (
+            annotated(SIDECAR_ANNOTATION, "{prot: 9000}"),
+            "unknown field `prot`",
+        ),
+        (
+            annotated(SIDECAR_ANNOTATION, "{port: 80}"),
+            "port: must be at least 1024",
+        ),
+        (
+            annotated(SIDECAR_ANNOTATION, "{port: 7812}"),
+            "opsPort: must differ",
+        ),
+        (
+            annotated(SIDECAR_ANNOTATION, "{port: ["),
+            SIDECAR_ANNOTATION,
+        ),
+        (
+            annotated("cachecar.dev/user-path", "/a/../b"),
+            "user path has",
+        ),
+        (annotated("cachecar.dev/subscriptions", "no"), "must be"),
+    ];
+    for (pod, cause) in cases {
+        let message = refusal(&pod, &policy());
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_strict_cluster_allows_no_opting_out_and_no_other_image() {
+    let mut opted_out = pod("{}");
+    opted_out["metadata"]["labels"] = json!({INJECT_LABEL: "false"});
+    assert_eq!(injected(&opted_out, ""), opted_out);
+    for pod in [
+        opted_out,
+        annotated(SIDECAR_ANNOTATION, "image: own"),
+        annotated(SIDECAR_ANNOTATION, "excludeContainers: [app]"),
+        annotated(
+            SIDECAR_ANNOTATION,
+            "env: [{name: LD_PRELOAD, value: own.so}]",
+        ),
+    ] {
+        assert!(refusal(&pod, &strict()).contains("forbidden"));
+    }
+
+    let config = "sidecar: {image: own, excludeContainers: [app]}";
+    for before in [pod("{}"), injected(&pod("{}"), config)] {
+        let after = patched(
+            &before,
+            try_inject(&before, Some(config), &strict()).unwrap(),
+        );
+        assert_eq!(sidecar(&after)["image"], "cachecar:1");
+        assert_eq!(items(&after["spec"]["containers"][0]["env"]).len(), 2);
+    }
+}

@@ -1,1 +1,0 @@
-//! The cachecar Kubernetes operator.

@@ -1,0 +1,194 @@
+//! The leader's work. Each step has a queue, and wakes the next when its result changes.
+//!
+//! ```text
+//! config: compile, write the Secret ──► sidecar: nudge, ask ──► config status ──► chain status
+//!                Outcome                       Probe                 Tally
+//! ```
+//!
+//! Those results are kept in memory only. A new leader works them out again, and writes nothing if
+//! it finds what the last one left.
+
+mod chain_status;
+mod config;
+mod config_status;
+mod inputs;
+mod queue;
+mod report;
+mod sidecar;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cachecar_crds::{Kind, Name};
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use self::config::Outcome;
+use self::queue::{Next, Queue};
+use self::sidecar::{Probe, Prober};
+use self::tally::Tally;
+use crate::Operator;
+use crate::world::{self, Change, Object, State, Table, within};
+
+/// Lets the answers of many sidecars share one write.
+const STATUS_DELAY: Duration = Duration::from_millis(100);
+const DEADLINE: Duration = Duration::from_secs(90);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("compiling failed: {0}")]
+    Compile(#[from] tokio::task::JoinError),
+    #[error("the API server did not answer in time")]
+    Deadline(#[from] tokio::time::error::Elapsed),
+}
+
+struct Leader {
+    operator: Arc<Operator>,
+    prober: Prober,
+
+    configs: Queue<Name>,
+    sidecars: Queue<Name>,
+    statuses: Queue<(Kind, Name)>,
+
+    outcomes: Mutex<Table<Outcome>>,
+    probes: Mutex<BTreeMap<Name, Probe>>,
+    tallies: Mutex<Table<Tally>>,
+}
+
+/// Runs until it is dropped.
+pub async fn run(operator: Arc<Operator>) {
+    let mut changes = operator.world.subscribe();
+    let leader = &Leader {
+        prober: Prober::new(operator.settings.nudges_per_second),
+        operator,
+        configs: Queue::default(),
+        sidecars: Queue::default(),
+        statuses: Queue::default(),
+        outcomes: Mutex::default(),
+        probes: Mutex::default(),
+        tallies: Mutex::default(),
+    };
+    leader.wake_all(&leader.operator.world.read());
+    tokio::join!(
+        async {
+            while let Some(change) = changes.recv().await {
+                leader.wake(&leader.operator.world.read(), change);
+            }
+        },
+        leader.configs.run(16, |name| async move {
+            let work = config::reconcile(leader, &name);
+            leader.observe(Kind::CacheConfig, &name, work).await
+        }),
+        leader.sidecars.run(64, |name| async move {
+            let work = sidecar::reconcile(leader, &name);
+            leader.observe("Pod", &name, work).await
+        }),
+        leader.statuses.run(16, |(kind, name)| async move {
+            let work = async {
+                match kind {
+                    Kind::CacheConfig => config_status::reconcile(leader, &name).await,
+                    _ => chain_status::reconcile(leader, kind, &name).await,
+                }
+            };
+            leader.observe(kind, &name, work).await
+        }),
+    );
+}
+
+impl Leader {
+    fn wake_all(&self, state: &State) {
+        self.wake_configs(state.config_names(""));
+        self.wake_chains(state, "");
+    }
+
+    fn wake(&self, state: &State, change: Change) {
+        match change {
+            Change::Spec(Kind::CacheConfig, name) => self.configs.add(name),
+            Change::Spec(kind, name) => self.wake_chain(state, kind, name),
+            Change::Status(kind, name) => self.wake_status(kind, name),
+            Change::Compiled(secret) => self.wake_configs(world::config_of(&secret)),
+            Change::Secret(Name { namespace, .. }) | Change::Namespace(namespace) => {
+                self.wake_configs(state.config_names(&namespace));
+                self.wake_chains(state, &namespace);
+            }
+            // Some ConfigMaps change every second, so only those in use may cause work.
+            Change::ConfigMap(map) => {
+                let chains = chains_for(state, &map.namespace);
+                for chain in chains.filter(|it| it.config_maps.contains(&map)) {
+                    self.wake_chain(state, chain.resource.kind, chain.resource.name.clone());
+                }
+            }
+            Change::Claim(Name { namespace, .. }) => {
+                for config in state.config_names(&namespace) {
+                    self.wake_status(Kind::CacheConfig, config);
+                }
+            }
+            Change::Pod(pod, configs) => {
+                for config in configs.iter().map(|it| Name::new(&pod.namespace, it)) {
+                    if config::may_need_owner(state, &config, &pod) {
+                        self.configs.add(config.clone());
+                    }
+                    self.wake_status(Kind::CacheConfig, config);
+                }
+                self.sidecars.add(pod);
+            }
+        }
+    }
+
+    fn wake_configs(&self, names: impl IntoIterator<Item = Name>) {
+        names.into_iter().for_each(|name| self.configs.add(name));
+    }
+
+    fn wake_chain(&self, state: &State, kind: Kind, name: Name) {
+        self.wake_configs(state.config_names(&name.namespace));
+        self.wake_status(kind, name);
+    }
+
+    fn wake_chains(&self, state: &State, namespace: &str) {
+        for chain in chains_for(state, namespace) {
+            self.wake_status(chain.resource.kind, chain.resource.name.clone());
+        }
+    }
+
+    fn wake_status(&self, kind: Kind, name: Name) {
+        self.statuses.add_after((kind, name), STATUS_DELAY);
+    }
+
+    /// Gives one reconcile its deadline, span, metrics and log line.
+    async fn observe(
+        &self,
+        kind: impl ToString,
+        Name { namespace, name }: &Name,
+        work: impl Future<Output = Result<Next, Error>>,
+    ) -> Next {
+        let (kind, start) = (kind.to_string(), Instant::now());
+        let span = tracing::info_span!(
+            target: "cachecar::trace",
+            "reconcile",
+            kind,
+            k8s.namespace.name = namespace,
+            name,
+            otel.status_code = tracing::field::Empty,
+        );
+        let work = async { tokio::time::timeout(DEADLINE, work).await? };
+        let result = work.instrument(span.clone()).await;
+        if let Err(error) = &result {
+            span.record("otel.status_code", "error");
+            tracing::warn!(kind, namespace, name, %error, "a reconcile failed, and will be retried");
+        }
+        self.operator
+            .metrics
+            .reconciled(kind, result.is_ok(), start);
+        result.unwrap_or(Next::Retry)
+    }
+}
+
+/// The chains that could apply in a namespace, or in any if it is empty.
+fn chains_for<'a>(state: &'a State, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Object>> {
+    let own = within(&state.chains, namespace).map(|(_, chain)| chain);
+    own.chain(state.cluster_chains.values())
+}

@@ -1,0 +1,217 @@
+//! Compiles a CacheConfig and keeps its Secret right.
+
+use std::sync::Arc;
+
+use cachecar_crds::{Compiled, Config, Kind, Name, Problem, Resource, compile, to_sparse_value};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Api;
+use kube::api::{DeleteParams, Patch};
+
+use super::report::{self, Notice};
+use super::{Error, Leader, Next, inputs};
+use crate::compiled::{self, Contents, Stored};
+use crate::inject::Template;
+use crate::world::{Object, State, chain_names};
+use crate::{Operator, api, names};
+
+pub struct Outcome {
+    /// `None` for a config that was deleted while in use.
+    pub source: Option<Arc<Object>>,
+    /// What the Secret holds. `None` if the config has never been valid.
+    pub published: Option<Arc<Published>>,
+    pub problems: Vec<Problem>,
+    /// Why the Secret could not be written.
+    pub failure: Option<String>,
+}
+
+pub struct Published {
+    pub config: Config,
+    pub template: Template,
+    pub contents: Contents,
+}
+
+impl Outcome {
+    pub fn revision(&self) -> Option<&str> {
+        Some(&self.published.as_ref()?.contents.revision)
+    }
+}
+
+impl Published {
+    fn read(stored: &Stored) -> Option<Arc<Self>> {
+        Some(Arc::new(Self {
+            config: stored.contents.config()?,
+            template: stored.contents.template().unwrap_or_default(),
+            contents: stored.contents.clone(),
+        }))
+    }
+
+    /// The last good spec, as a resource of its own.
+    fn resource(&self, name: &Name) -> Resource {
+        Resource {
+            kind: Kind::CacheConfig,
+            name: name.clone(),
+            generation: 0,
+            file: None,
+            spec: to_sparse_value(&self.config.spec),
+        }
+    }
+}
+
+pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
+    let operator = &leader.operator;
+    let (source, stored, mut owners) = look_up(&operator.world.read(), name);
+    let earlier = leader.outcomes.lock().get(name).cloned();
+    // Memory comes first, because the Secret may have been edited.
+    let previous = earlier.as_ref().and_then(|it| it.published.clone());
+    let previous = previous.or_else(|| Published::read(stored.as_ref()?));
+    let last_good = previous.as_ref().map(|it| it.resource(name));
+
+    // A deleted config goes on as its last good spec, so that chain edits still reach its pods.
+    let resource = match &source {
+        Some(object) => Some(object.resource.clone()),
+        None => last_good.clone().filter(|_| !owners.is_empty()),
+    };
+    let Some(resource) = resource else {
+        leader.outcomes.lock().remove(name);
+        leader.wake_status(Kind::CacheConfig, name.clone());
+        return Ok(Next::Done);
+    };
+    let Compiled {
+        config,
+        mut problems,
+    } = build(operator, resource, last_good, previous.clone()).await?;
+    if let Some(object) = &source {
+        object.explain(&mut problems);
+        owners.push(object.as_controller());
+    }
+
+    let wanted = config.map(|config| {
+        let template = source.as_ref().and_then(|it| it.template.as_ref());
+        let template = template.or(previous.as_ref().map(|it| &it.template));
+        let template = template.cloned().unwrap_or_default();
+        let contents = Contents::new(&config, &template, previous.as_ref().map(|it| &it.contents));
+        Arc::new(Published {
+            config,
+            template,
+            contents,
+        })
+    });
+    let written = match &wanted {
+        Some(it) => write(operator, name, stored.as_deref(), &it.contents, owners).await,
+        None => Ok(()),
+    };
+    let is_newly_deleted = source.is_none() && earlier.is_none_or(|it| it.source.is_some());
+    let outcome = Outcome {
+        source,
+        published: if written.is_ok() { wanted } else { previous },
+        problems,
+        failure: written.as_ref().err().map(cause),
+    };
+    record(leader, name, outcome);
+    if is_newly_deleted {
+        let message = "deleted while in use; its pods and their replacements keep the last config";
+        let notice = Notice::warning("DeletedInUse", message.into());
+        report::publish(operator, Kind::CacheConfig, name, None, notice).await;
+    }
+    Ok(written.map(|()| Next::Done)?)
+}
+
+/// The CacheConfig, its Secret, and the workloads that should own the Secret.
+fn look_up(
+    state: &State,
+    name: &Name,
+) -> (
+    Option<Arc<Object>>,
+    Option<Arc<Stored>>,
+    Vec<OwnerReference>,
+) {
+    let stored = state.compiled(name).cloned();
+    let pods = state.pods_of(name).filter(|(_, it)| !it.is_terminating);
+    let running: Vec<_> = pods.map(|(_, it)| it.workload.clone()).collect();
+    let present = stored.as_ref().map_or(&[][..], |it| &it.owners);
+    let owners = compiled::workloads(present, &running);
+    (state.configs.get(name).cloned(), stored, owners)
+}
+
+/// Spares a compile for each pod of a workload that already owns the Secret.
+pub fn may_need_owner(state: &State, config: &Name, pod: &Name) -> bool {
+    let both = state.compiled(config).zip(state.pods.get(pod));
+    both.is_none_or(|(stored, pod)| !stored.owners.contains(&pod.workload))
+}
+
+async fn build(
+    operator: &Operator,
+    resource: Resource,
+    last_good: Option<Resource>,
+    previous: Option<Arc<Published>>,
+) -> Result<Compiled, Error> {
+    // An invalid spec falls back to the last good one, which may refer to other objects.
+    let specs: Vec<_> = last_good.iter().chain([&resource]).collect();
+    let namespace = &resource.name.namespace;
+    let chains: Vec<_> = {
+        let state = operator.world.read();
+        let named = specs.iter().flat_map(|it| chain_names(it));
+        let own = named.filter_map(|it| state.chains.get(&Name::new(namespace, it)));
+        own.chain(state.cluster_chains.values()).cloned().collect()
+    };
+    let mut resources = inputs::gather(operator, namespace, &specs, &chains).await?;
+    if !resources.cluster_chains.is_empty() {
+        let labels = operator.namespace_labels(namespace).await?;
+        resources.namespaces.insert(namespace.clone(), labels);
+    }
+    let installation = operator.installation.clone();
+    // Large patterns take a while to check, and this replica also answers the webhook.
+    let compiled = tokio::task::spawn_blocking(move || {
+        let previous = previous.as_ref().map(|it| &it.config);
+        compile(&installation, &resource, &resources, previous)
+    });
+    Ok(compiled.await?)
+}
+
+async fn write(
+    operator: &Operator,
+    config: &Name,
+    stored: Option<&Stored>,
+    contents: &Contents,
+    owners: Vec<OwnerReference>,
+) -> Result<(), kube::Error> {
+    let secrets = Api::<Secret>::namespaced(operator.client.clone(), &config.namespace);
+    let name = names::secret_of(&config.name);
+    match stored {
+        Some(stored) if stored.is_immutable => {
+            secrets.delete(&name, &DeleteParams::default()).await?;
+        }
+        Some(stored) if stored.is(contents, &owners) => return Ok(()),
+        _ => {}
+    }
+    let secret = Patch::Apply(contents.to_secret(config, owners));
+    secrets
+        .patch_metadata(&name, &api::apply(), &secret)
+        .await?;
+    tracing::info!(
+        config.namespace,
+        config.name,
+        contents.revision,
+        "wrote the compiled config"
+    );
+    Ok(())
+}
+
+fn cause(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn record(leader: &Leader, name: &Name, outcome: Outcome) {
+    let outcome = Arc::new(outcome);
+    let earlier = leader.outcomes.lock().insert(name.clone(), outcome.clone());
+    if earlier.is_none_or(|it| it.revision() != outcome.revision()) {
+        for (pod, _) in leader.operator.world.read().pods_of(name) {
+            leader.sidecars.add(pod.clone());
+        }
+    }
+    leader.wake_status(Kind::CacheConfig, name.clone());
+}

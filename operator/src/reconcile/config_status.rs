@@ -1,0 +1,148 @@
+//! The status of a CacheConfig.
+
+use std::sync::Arc;
+
+use cachecar_crds::status::{ConfigStatus, Fingerprint, Sidecars};
+use cachecar_crds::{Name, Problem, Problems};
+
+use super::report::{self, Conditions};
+use super::tally::Tally;
+use super::{Error, Leader, Next};
+use crate::inject::Policy;
+use crate::world::{Claim, Object, State};
+
+pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
+    let operator = &leader.operator;
+    let policy = &operator.settings.policy;
+    let outcome = leader.outcomes.lock().get(name).cloned();
+    let (object, status) = {
+        let state = operator.world.read();
+        let Some(outcome) = outcome else {
+            keep(leader, &state, name, None);
+            return Ok(Next::Done);
+        };
+        let tally = Arc::new(Tally::count(
+            &state,
+            name,
+            outcome,
+            &leader.probes.lock(),
+            policy,
+        ));
+        let object = state.configs.get(name).cloned();
+        // A new leader has yet to ask the sidecars. That is no reason to call them behind.
+        let is_known = |it: &Object| {
+            it.status["observedGeneration"] == it.resource.generation
+                && it.status["revision"].as_str() == tally.outcome.revision()
+        };
+        if tally.is_partial && object.as_deref().is_none_or(is_known) {
+            return Ok(Next::Done);
+        }
+        keep(leader, &state, name, Some(tally.clone()));
+        let source = tally.outcome.source.as_ref();
+        // If the spec has moved on, its own outcome will wake this again.
+        let Some(object) = object.filter(|it| source.is_some_and(|old| old.is_same_generation(it)))
+        else {
+            return Ok(Next::Done);
+        };
+        let status = status(&state, &object, &tally, policy);
+        (object, status)
+    };
+    report::write(
+        operator,
+        &object,
+        &status,
+        &status.conditions,
+        status.sidecars,
+    )
+    .await?;
+    Ok(Next::Done)
+}
+
+fn keep(leader: &Leader, state: &State, name: &Name, tally: Option<Arc<Tally>>) {
+    let counts = tally
+        .as_ref()
+        .map_or_else(Sidecars::default, |it| it.counts);
+    leader.operator.metrics.set_sidecars(name, counts);
+    match tally {
+        Some(tally) => leader.tallies.lock().insert(name.clone(), tally),
+        None => leader.tallies.lock().remove(name),
+    };
+    leader.wake_chains(state, &name.namespace);
+}
+
+fn status(state: &State, object: &Object, tally: &Tally, policy: &Policy) -> ConfigStatus {
+    let outcome = &tally.outcome;
+    let mut conditions = Conditions::of(object);
+    let mut problems = outcome.problems.clone();
+    problems.extend(forbidden(object, policy));
+    match &outcome.failure {
+        Some(cause) => {
+            let message = format!("the compiled Secret cannot be written: {cause}");
+            conditions.set("Ready", false, "WriteFailed", message);
+        }
+        None => conditions.set_ready(&problems),
+    }
+    if object.template.is_none() || outcome.failure.is_some() {
+        conditions.set_not_compiled();
+    } else {
+        conditions.set_enforced(tally.counts, tally.lagging.clone());
+    }
+    match &tally.misfit {
+        Some((reason, message)) => conditions.set("Injected", false, reason, message),
+        None => conditions.set("Injected", true, "Injected", "every pod uses its sidecar"),
+    }
+    let published = outcome.published.as_ref();
+    if let Some(claim) = published.and_then(|it| it.template.claim.as_ref()) {
+        let found = state
+            .claims
+            .get(&Name::new(&object.resource.name.namespace, &claim.name));
+        let (is_ready, reason, finding) = judge_claim(found.map(Arc::as_ref));
+        let message = format!("the claim {} {finding}", claim.name);
+        conditions.set("ClaimReady", is_ready, reason, message);
+    }
+    let fingerprints = published
+        .iter()
+        .flat_map(|it| it.config.guardrails.fingerprints());
+    ConfigStatus {
+        observed_generation: object.resource.generation,
+        conditions: conditions.into_vec(),
+        revision: outcome.revision().map(Into::into),
+        fingerprints: fingerprints
+            .map(|(workflow, fingerprint)| Fingerprint {
+                workflow,
+                fingerprint,
+            })
+            .collect(),
+        sidecars: tally.counts,
+    }
+}
+
+fn forbidden(object: &Object, policy: &Policy) -> Vec<Problem> {
+    let mut problems = Problems::of(&object.resource);
+    for (field, what) in object
+        .template
+        .iter()
+        .flat_map(|it| policy.forbidden(&it.sidecar))
+    {
+        let cause = format!("{what} is forbidden in this cluster, so it has no effect");
+        problems.invalid(format!("spec.sidecar.{field}"), cause);
+    }
+    problems.into_vec()
+}
+
+fn judge_claim(claim: Option<&Claim>) -> (bool, &'static str, &'static str) {
+    match claim {
+        None => (
+            false,
+            "ClaimMissing",
+            "does not exist, so new pods stay Pending",
+        ),
+        Some(claim) if !claim.is_read_write_many => (
+            false,
+            "NotReadWriteMany",
+            "is not ReadWriteMany, so pods on a second node cannot start",
+        ),
+        Some(claim) if !claim.is_bound => (false, "ClaimUnbound", "is not bound to a volume yet"),
+        Some(_) => (true, "Bound", "is bound and ReadWriteMany"),
+    }
+}

@@ -1,0 +1,70 @@
+//! Gathers what a resource is compiled from.
+
+use std::sync::Arc;
+
+use cachecar_crds::{Data, Kind, Name, Resource, Resources, references};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+
+use crate::Operator;
+use crate::world::{LazyConfigMap, Object, State, config_map_data};
+
+/// `chains`, and the Secrets and ConfigMaps that they and `specs` refer to.
+pub async fn gather(
+    operator: &Operator,
+    namespace: &str,
+    specs: &[&Resource],
+    chains: &[Arc<Object>],
+) -> Result<Resources, kube::Error> {
+    let (mut resources, maps) = from_tables(&operator.world.read(), namespace, specs, chains);
+    for (name, map) in maps {
+        let data = map.data.get_or_try_init(|| fetch(operator, &name)).await?;
+        resources
+            .config_maps
+            .extend(data.clone().map(|it| (name, it)));
+    }
+    Ok(resources)
+}
+
+fn from_tables(
+    state: &State,
+    namespace: &str,
+    specs: &[&Resource],
+    chains: &[Arc<Object>],
+) -> (Resources, Vec<(Name, Arc<LazyConfigMap>)>) {
+    let mut resources = Resources::default();
+    for Object { resource, .. } in chains.iter().map(Arc::as_ref) {
+        let table = match resource.kind {
+            Kind::ClusterGuardrailChain => &mut resources.cluster_chains,
+            _ => &mut resources.chains,
+        };
+        table.insert(resource.name.clone(), resource.clone());
+    }
+    let all = specs
+        .iter()
+        .copied()
+        .chain(chains.iter().map(|it| &it.resource));
+    for (_, reference) in all.flat_map(|it| references(&it.spec, "secretKeyRef")) {
+        let name = Name::new(namespace, reference["name"].as_str().unwrap_or_default());
+        if let Some(secret) = state.secrets.get(&name) {
+            resources.secrets.insert(name, Data::clone(secret));
+        }
+    }
+    let maps = chains.iter().flat_map(|it| &it.config_maps);
+    let maps = maps.filter_map(|name| Some((name.clone(), state.config_maps.get(name)?.clone())));
+    (resources, maps.collect())
+}
+
+/// Just enough for a cluster chain's selector to be tried on a namespace.
+pub fn selection(state: &State, namespace: &str) -> Resources {
+    let labels = state.labels_of(namespace).cloned().unwrap_or_default();
+    Resources {
+        namespaces: [(namespace.to_owned(), labels)].into(),
+        ..Resources::default()
+    }
+}
+
+async fn fetch(operator: &Operator, name: &Name) -> Result<Option<Data>, kube::Error> {
+    let api = Api::<ConfigMap>::namespaced(operator.client.clone(), &name.namespace);
+    Ok(api.get_opt(&name.name).await?.map(config_map_data))
+}

@@ -1,0 +1,160 @@
+//! The admission webhooks' HTTPS server.
+
+mod pods;
+mod resources;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::serve::Listener;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::Instrument;
+
+use crate::Operator;
+use crate::certificates::{Certificates, crypto};
+
+/// A review of an update holds two objects of up to 3 MiB.
+const LARGEST_REVIEW: usize = 8 << 20;
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than the API server keeps an idle connection, so that it is the one to close it.
+const IDLE: Duration = Duration::from_secs(120);
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+/// The objects stay raw JSON.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Request {
+    uid: String,
+    namespace: String,
+    object: Value,
+    old_object: Value,
+}
+
+enum Verdict {
+    Allow {
+        operations: Vec<Value>,
+        warnings: Vec<String>,
+    },
+    Deny(String),
+    /// The operator could not find out.
+    Fail(kube::Error),
+}
+
+/// Serves until `stopped` changes, then finishes the reviews in hand.
+pub async fn serve(
+    mut listener: TcpListener,
+    certificates: Arc<Certificates>,
+    operator: Arc<Operator>,
+    mut stopped: watch::Receiver<()>,
+) {
+    let tls = rustls::ServerConfig::builder_with_provider(crypto().into())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports them")
+        .with_no_client_auth();
+    let tls = TlsAcceptor::from(Arc::new(tls.with_cert_resolver(certificates)));
+    let routes = Router::new()
+        .route("/inject", post(inject))
+        .route("/validate", post(validate))
+        .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
+        .with_state(operator);
+    let connections = GracefulShutdown::new();
+    loop {
+        let (socket, _) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            _ = stopped.changed() => break,
+        };
+        drop(socket.set_nodelay(true));
+        let handshake = timeout(DEADLINE, tls.accept(socket));
+        let (service, watcher) = (
+            TowerToHyperService::new(routes.clone()),
+            connections.watcher(),
+        );
+        tokio::spawn(async move {
+            let Ok(Ok(stream)) = handshake.await else {
+                return tracing::debug!("a TLS handshake failed");
+            };
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE)
+                .serve_connection(TokioIo::new(stream), service);
+            drop(watcher.watch(connection).await);
+        });
+    }
+    drop(listener);
+    drop(timeout(DEADLINE, connections.shutdown()).await);
+}
+
+async fn inject(State(operator): State<Arc<Operator>>, Json(review): Json<Review>) -> Json<Value> {
+    let verdict = pods::review(&operator, &review.request);
+    answer(&operator, &review.request, verdict).await
+}
+
+async fn validate(
+    State(operator): State<Arc<Operator>>,
+    Json(review): Json<Review>,
+) -> Json<Value> {
+    let verdict = async { resources::review(&operator.world.read(), &review.request) };
+    answer(&operator, &review.request, verdict).await
+}
+
+async fn answer(
+    operator: &Operator,
+    request: &Request,
+    verdict: impl Future<Output = Verdict>,
+) -> Json<Value> {
+    let start = Instant::now();
+    let span = tracing::info_span!(
+        target: "cachecar::trace",
+        "admission",
+        k8s.namespace.name = request.namespace,
+        kind = request.object["kind"].as_str(),
+        result = tracing::field::Empty,
+    );
+    let refusal = |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
+    let (result, mut response) = match verdict.instrument(span.clone()).await {
+        Verdict::Allow {
+            operations,
+            warnings,
+        } if operations.is_empty() => ("allowed", json!({"allowed": true, "warnings": warnings})),
+        Verdict::Allow {
+            operations,
+            warnings,
+        } => {
+            let patch = BASE64_STANDARD.encode(Value::from(operations).to_string());
+            let response = json!({"allowed": true, "warnings": warnings, "patchType": "JSONPatch", "patch": patch});
+            ("injected", response)
+        }
+        Verdict::Deny(message) => ("denied", refusal(400, message)),
+        Verdict::Fail(error) => {
+            tracing::warn!(%error, request.namespace, "cannot review a pod");
+            (
+                "error",
+                refusal(500, format!("cannot look up its config: {error}")),
+            )
+        }
+    };
+    span.record("result", result);
+    operator.metrics.admitted(result, start);
+    response["uid"] = request.uid.as_str().into();
+    Json(
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    )
+}

@@ -1,0 +1,120 @@
+//! A pod that names a config.
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::Value;
+
+use super::Labels;
+use crate::inject::{Stamp, bypassing, init_containers, items};
+use crate::names::{
+    CONFIG_LABEL, CONTAINER, INJECT_LABEL, INJECTED_ANNOTATION, OPS_PORT, REVISION_ANNOTATION,
+    SIDECAR_ANNOTATION, SUBSCRIPTIONS_ANNOTATION, USER_PATH_ANNOTATION,
+};
+
+#[derive(PartialEq)]
+pub struct Pod {
+    pub uid: String,
+    pub config: String,
+    /// Its controller, or the pod itself if it has none.
+    pub workload: OwnerReference,
+    /// Whether anything in it can be making calls.
+    pub is_running: bool,
+    pub is_terminating: bool,
+    pub sidecar: Option<PodSidecar>,
+}
+
+#[derive(PartialEq)]
+pub struct PodSidecar {
+    /// The ops listener, while the container runs.
+    pub address: Option<SocketAddr>,
+    pub restarts: u64,
+    pub nudge: Option<String>,
+    pub stamp: Option<Stamp>,
+    /// The annotations that shape the sidecar.
+    pub overrides: Labels,
+    /// The containers that set their own base URL.
+    pub bypassing: Vec<String>,
+}
+
+impl Pod {
+    /// `None` for one that has finished or opted out.
+    pub fn read(pod: DynamicObject) -> Option<Self> {
+        let phase = pod.data["status"]["phase"].as_str();
+        let sidecar = PodSidecar::read(&pod);
+        let has_opted_out = pod
+            .labels()
+            .get(INJECT_LABEL)
+            .is_some_and(|it| it == "false");
+        if matches!(phase, Some("Succeeded" | "Failed")) || has_opted_out && sidecar.is_none() {
+            return None;
+        }
+        let mut owners = pod.owner_references().iter();
+        let workload = match owners.find(|it| it.controller == Some(true)) {
+            Some(controller) => OwnerReference {
+                controller: None,
+                block_owner_deletion: None,
+                ..controller.clone()
+            },
+            None => OwnerReference {
+                api_version: "v1".into(),
+                kind: "Pod".into(),
+                name: pod.name_any(),
+                uid: pod.uid()?,
+                ..OwnerReference::default()
+            },
+        };
+        Some(Self {
+            uid: pod.uid()?,
+            config: pod.labels().get(CONFIG_LABEL)?.clone(),
+            workload,
+            is_running: phase == Some("Running")
+                || sidecar.as_ref().is_some_and(|it| it.address.is_some()),
+            is_terminating: pod.metadata.deletion_timestamp.is_some(),
+            sidecar,
+        })
+    }
+}
+
+impl PodSidecar {
+    fn read(pod: &DynamicObject) -> Option<Self> {
+        let (data, annotations) = (&pod.data, pod.annotations());
+        let container = init_containers(data).find(|it| it["name"] == CONTAINER)?;
+        let ops_port = &named(&container["ports"], OPS_PORT)["containerPort"];
+        let ops_port = u16::try_from(ops_port.as_u64()?).ok()?;
+        let port = items(&container["args"]).find_map(|it| {
+            it.as_str()?
+                .strip_prefix("--listen=127.0.0.1:")?
+                .parse()
+                .ok()
+        })?;
+        let status = named(&data["status"]["initContainerStatuses"], CONTAINER);
+        let ip = data["status"]["podIP"].as_str();
+        let ip = ip.and_then(|it| it.parse::<IpAddr>().ok());
+        let is_running = status["state"]["running"].is_object();
+        let overrides = [
+            SIDECAR_ANNOTATION,
+            SUBSCRIPTIONS_ANNOTATION,
+            USER_PATH_ANNOTATION,
+        ]
+        .into_iter()
+        .filter_map(|name| Some((name.into(), annotations.get(name)?.clone())));
+        let stamp = annotations.get(INJECTED_ANNOTATION);
+        Some(Self {
+            address: ip.filter(|_| is_running).map(|ip| (ip, ops_port).into()),
+            restarts: status["restartCount"].as_u64().unwrap_or_default(),
+            nudge: annotations.get(REVISION_ANNOTATION).cloned(),
+            stamp: stamp.and_then(|it| serde_json::from_str(it).ok()),
+            overrides: overrides.collect(),
+            bypassing: bypassing(data, port),
+        })
+    }
+}
+
+/// Null if the list has no such item.
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    let item = items(list).find(|it| it["name"] == name);
+    item.unwrap_or(&Value::Null)
+}
