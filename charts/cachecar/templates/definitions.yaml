@@ -1,0 +1,4 @@
+{{- /* Not under crds/, which Helm never upgrades. */}}
+{{- if .Values.crds.install }}
+{{ .Files.Get "definitions.yaml" }}
+{{- end }}
