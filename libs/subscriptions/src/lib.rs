@@ -13,6 +13,8 @@ mod fault;
 mod fetch;
 mod listener;
 mod metrics;
+#[cfg(test)]
+mod mutate;
 mod nodes;
 mod pair;
 mod refresh;

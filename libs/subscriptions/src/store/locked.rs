@@ -117,7 +117,9 @@ impl Folder {
         // Takes the file's block now, so that invalidation needs no space on a full volume.
         let metadata = locked.epoch_file.metadata();
         if metadata.map_err(failed_to("read", &path))?.len() == 0 {
-            locked.write_epoch(0)?;
+            // Empty also means 0, whereas a garbled file would void a legacy pair.
+            let empty_again = |_: &_| drop(self.disk.overwrite(&locked.epoch_file, b""));
+            locked.write_epoch(0).inspect_err(empty_again)?;
         }
         Ok(locked)
     }
