@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::fault::Fault;
 use crate::refresh::Refreshed;
-use crate::store::{Discarded, NoVersion, StoreError};
+use crate::store::Discarded;
 use crate::volume::{Volume, VolumeError};
 use crate::{Subscriptions, snapshot};
 
@@ -90,7 +90,7 @@ async fn entries(volume: Arc<Volume>, id: String) -> io::Result<Vec<u8>> {
     let own = id.clone();
     let read = volume.read(&id, move |folder| match folder.load(None) {
         Ok(version) => snapshot::entries(&own, version),
-        Err(NoVersion::Store(error @ StoreError::Io { .. })) => Err(io::Error::other(error)),
+        Err(cause) if cause.is_unread() => Err(io::Error::other(cause)),
         Err(_) => Ok(Vec::new()),
     });
     let entries = read.await.map_err(io::Error::other).flatten();

@@ -42,7 +42,7 @@ impl From<NoVersion> for Fault {
     fn from(cause: NoVersion) -> Self {
         match cause {
             NoVersion::NotKept => Self::GenerationGone,
-            NoVersion::Store(_) => Self::Unavailable,
+            _ if cause.is_unread() => Self::Unavailable,
             _ => Self::NoVersion,
         }
     }

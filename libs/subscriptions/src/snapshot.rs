@@ -174,3 +174,40 @@ fn member_path(path: &Path) -> Option<PathBuf> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Generation, hashes};
+
+    #[test]
+    fn a_snapshot_with_any_byte_changed_gives_its_own_files_or_an_error() {
+        let files = Pair::new(|format| format.name().into());
+        let version = Version {
+            generation: Generation {
+                name: "g".into(),
+                hashes: hashes(&files),
+            },
+            content: Content {
+                files: files.clone(),
+                ..Content::default()
+            },
+            is_legacy: false,
+        };
+        let whole = [entries("alice", version).unwrap(), END.into()].concat();
+        let (root, mut random) = (
+            tempfile::TempDir::new().unwrap(),
+            fastrand::Rng::with_seed(3),
+        );
+        let mut refused = 0;
+        for at in 0..whole.len() {
+            let mut bytes = whole.clone();
+            bytes[at] ^= random.u8(1..);
+            match Archive::spool(&bytes[..], root.path()).and_then(|it| it.account("alice")) {
+                Ok((_, content)) => assert_eq!(content.files, files),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 3 * BLOCK);
+    }
+}

@@ -32,6 +32,8 @@ use cachecar_crds::spec::subscriptions::is_plain_name;
 use self::disk::{Disk, RealDisk};
 pub use self::disk::{LARGEST_FILE, check_root, create_root};
 pub use self::generation::Generation;
+#[cfg(test)]
+pub use self::generation::hashes;
 pub use self::load::{NoVersion, Version};
 pub use self::locked::Ticket;
 pub use self::pointer::Pointer;
@@ -67,6 +69,19 @@ pub enum StoreError {
     DamagedEpoch(PathBuf),
     #[error("{} was written by a newer release", .0.display())]
     NewerFormat(PathBuf),
+}
+
+impl StoreError {
+    /// Whether the volume answered, but something other than the store's files is on it.
+    pub fn is_damage(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory};
+        match self {
+            Self::Io { cause, .. } => {
+                matches!(cause.kind(), FileTooLarge | InvalidData | NotADirectory)
+            }
+            _ => true,
+        }
+    }
 }
 
 /// Names the step that an I/O error came from.
@@ -110,6 +125,14 @@ impl Folder {
         }
     }
 
+    /// Reads a file that a writer replaces. Anything else in its place reads as an empty one.
+    fn read_replaceable(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        match self.read(&self.path.join(name)) {
+            Err(error) if error.is_damage() => Ok(Some(Vec::new())),
+            read => read,
+        }
+    }
+
     /// 0 for an account that was never invalidated. `None` if the file is damaged.
     fn epoch(&self) -> Result<Option<u64>, StoreError> {
         let bytes = self.read(&self.path.join(EPOCH))?.unwrap_or_default();
@@ -120,7 +143,7 @@ impl Folder {
     }
 
     pub fn progress(&self) -> Result<Option<Progress>, StoreError> {
-        let bytes = self.read(&self.path.join(PROGRESS))?;
+        let bytes = self.read_replaceable(PROGRESS)?;
         Ok(bytes.and_then(|bytes| Progress::parse(&bytes)))
     }
 
@@ -128,7 +151,7 @@ impl Folder {
     fn refuse_links(&self) -> Result<(), StoreError> {
         for path in [&self.path, &self.path.join(GENERATIONS)] {
             if path.is_symlink() {
-                let cause = io::Error::other("it is a symbolic link");
+                let cause = io::Error::new(io::ErrorKind::InvalidData, "it is a symbolic link");
                 return Err(failed_to("use", path)(cause));
             }
         }

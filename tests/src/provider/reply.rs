@@ -132,7 +132,7 @@ impl Reply {
             .status(self.status)
             .header("content-type", content_type);
         for (name, value) in self.headers {
-            response = response.header(name, value);
+            response = response.header(name, value.as_bytes());
         }
         if let ([whole], None, None) = (&chunks[..], &self.before_chunk, self.cut_after) {
             return response.body(whole.clone().into()).unwrap();

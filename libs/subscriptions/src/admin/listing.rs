@@ -11,7 +11,7 @@ use crate::Subscriptions;
 use crate::fault::Fault;
 use crate::fetch::USERINFO;
 use crate::settings::Settings;
-use crate::store::{NoVersion, StoreError};
+use crate::store::NoVersion;
 use crate::volume::VolumeError;
 
 /// Leaves readers free for downloads.
@@ -104,8 +104,11 @@ async fn fill(settings: &Settings, row: &mut Row) -> Result<(), VolumeError> {
         }
         Err(NoVersion::Empty) => row.state = "empty",
         Err(cause) => {
-            let is_unread = matches!(cause, NoVersion::Store(StoreError::Io { .. }));
-            row.state = if is_unread { "unknown" } else { "damaged" };
+            row.state = if cause.is_unread() {
+                "unknown"
+            } else {
+                "damaged"
+            };
             row.error = Some(cause.to_string());
         }
     }

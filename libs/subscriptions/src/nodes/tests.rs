@@ -125,6 +125,11 @@ fn a_bad_body_is_refused_with_its_cause() {
         assert_eq!(refusal(format, page), "it is an HTML page");
     }
     let node = "proxies: [{name: a, type: ss}]\n";
+    let groups = |b, c| {
+        let group =
+            |name, members| format!("- {{name: {name}, type: select, proxies: [{members}]}}\n");
+        format!("{node}proxy-groups:\n{}{}", group("b", b), group("c", c))
+    };
     for (format, body, cause) in [
         (
             Format::V2ray,
@@ -137,6 +142,13 @@ fn a_bad_body_is_refused_with_its_cause() {
         (Format::V2ray, "ss://p@h:1#3x", "leaves none of its 1 nodes"),
         (Format::Clash, "c3M6Ly9wQGg6MQ==", "not a Clash config"),
         (Format::Clash, "proxies: []", "no nodes"),
+        (
+            Format::Clash,
+            &groups("a", "b, d"),
+            "[1].proxies[1]` names no node",
+        ),
+        (Format::Clash, &groups("a", ""), "has no members"),
+        (Format::Clash, &groups("a, c", "b"), "contains itself"),
         (
             Format::Clash,
             "proxies: [{name: d, type: direct}, {name: 3x, type: ss}]",

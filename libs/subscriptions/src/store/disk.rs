@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Access, Mode, OFlags};
+use rustix::io::Errno;
 
 use super::{StoreError, failed_to};
 
@@ -114,10 +115,14 @@ impl Disk for RealDisk {
 /// A link could lead out of the root, and a pipe would block for ever.
 fn open_regular(path: &Path, flags: OFlags) -> io::Result<(File, u64)> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, FILE_MODE)?);
+    let irregular = || io::Error::new(ErrorKind::InvalidData, "it is not a regular file");
+    let file = match rustix::fs::open(path, flags, FILE_MODE) {
+        Err(Errno::LOOP) => return Err(irregular()),
+        opened => File::from(opened?),
+    };
     let metadata = file.metadata()?;
     if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+        return Err(irregular());
     }
     Ok((file, metadata.len()))
 }
@@ -141,7 +146,7 @@ pub fn check_root(root: &Path) -> Result<(), StoreError> {
     let writable = || {
         rustix::fs::access(root, Access::WRITE_OK | Access::EXEC_OK)?;
         match rustix::fs::statvfs(root)? {
-            space if space.f_blocks > 0 && space.f_bavail == 0 => Err(rustix::io::Errno::NOSPC),
+            space if space.f_blocks > 0 && space.f_bavail == 0 => Err(Errno::NOSPC),
             _ => Ok(()),
         }
     };

@@ -35,11 +35,18 @@ pub enum NoVersion {
     Store(#[from] StoreError),
 }
 
+impl NoVersion {
+    /// Whether the volume failed, so that there may be a version after all.
+    pub fn is_unread(&self) -> bool {
+        matches!(self, Self::Store(error) if !error.is_damage())
+    }
+}
+
 impl Folder {
     /// The current version or, if that is whole, the kept generation that is `pinned`.
     pub fn load(&self, pinned: Option<&str>) -> Result<Version, NoVersion> {
         self.refuse_links()?;
-        let read_pointer = || self.read(&self.path.join(POINTER));
+        let read_pointer = || self.read_replaceable(POINTER);
         let mut attempt = 1;
         loop {
             let (pointer, error) = match read_pointer() {

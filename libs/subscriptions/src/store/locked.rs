@@ -106,7 +106,7 @@ impl Folder {
         lock.map_err(failed_to("lock", &path))?;
         // Opening the folder makes an NFS client drop what it has cached of the names in it.
         self.list(&self.path)?;
-        let pointer = self.read(&self.path.join(POINTER))?;
+        let pointer = self.read_replaceable(POINTER)?;
         let locked = Locked {
             folder: self,
             epoch_file,

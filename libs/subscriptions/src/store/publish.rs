@@ -118,7 +118,7 @@ impl Locked<'_> {
         };
         // NFS can report that a rename failed after it succeeded. If there is no telling, the
         // files stay for the next writer to keep or remove.
-        if self.folder.read(&path)?.as_deref() == Some(text.as_bytes()) {
+        if self.folder.read_replaceable(POINTER)?.as_deref() == Some(text.as_bytes()) {
             return Ok(());
         }
         roll_back();

@@ -1,6 +1,6 @@
 //! Refuses a config whose names and references would stop a client from loading it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::references::rule_target;
 use crate::nodes::Refusal;
@@ -29,6 +29,18 @@ pub fn check(config: &Node<'_>) -> Result<(), Refusal> {
         if let Some(at) = unknown("use", &|name| providers.contains(name)) {
             return Err(fault(at, "names no provider"));
         }
+        let includes = group
+            .entries()
+            .any(|(key, _)| key.starts_with("include-all"));
+        if !includes && group.items_at("proxies").is_empty() && group.items_at("use").is_empty() {
+            return Err(fault(format!("proxy-groups[{index}]"), "has no members"));
+        }
+    }
+    if has_cycle(config.items_at("proxy-groups")) {
+        return Err(fault(
+            "proxy-groups".to_owned(),
+            "has a group that contains itself",
+        ));
     }
     for (index, rule) in config.items_at("rules").iter().enumerate() {
         let rule = rule.text().unwrap_or_default();
@@ -58,6 +70,34 @@ fn names<'a>(config: &'a Node<'_>) -> Result<HashSet<&'a str>, Refusal> {
         }
     }
     Ok(names)
+}
+
+/// Takes away groups that no other contains, until none is left or each that is left is contained.
+fn has_cycle(groups: &[Node<'_>]) -> bool {
+    let members = |index: usize| {
+        groups[index]
+            .items_at("proxies")
+            .iter()
+            .filter_map(Node::text)
+    };
+    let indices: HashMap<_, _> = groups.iter().map(super::name).zip(0..).collect();
+    let inner = |index| members(index).filter_map(|name| indices.get(name).copied());
+    let mut containers = vec![0_usize; groups.len()];
+    for index in (0..groups.len()).flat_map(inner) {
+        containers[index] += 1;
+    }
+    let mut free: Vec<_> = (0..groups.len())
+        .filter(|it| containers[*it] == 0)
+        .collect();
+    while let Some(outer) = free.pop() {
+        for index in inner(outer) {
+            containers[index] -= 1;
+            if containers[index] == 0 {
+                free.push(index);
+            }
+        }
+    }
+    containers.iter().any(|count| *count > 0)
 }
 
 /// Clients differ in their variants, such as `REJECT-DROP` and `PASS-RULE`.

@@ -3,7 +3,7 @@
 //! There are two ways that it could: a client uses the first member by default, which may now be
 //! `DIRECT`, and mihomo takes a group that has no member at all for `DIRECT`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use fancy_regex::{Regex, RegexBuilder};
 
@@ -21,18 +21,25 @@ const DYNAMIC: [&str; 7] = [
     "exclude-filter",
     "exclude-type",
 ];
-/// Bounds on the work that a provider's own regular expressions can cause.
+/// Bounds on the work that a provider's groups and their regular expressions can cause.
 const MOST_PAIRS: usize = 2_000_000;
 const MOST_BACKTRACKS: usize = 10_000;
+const LARGEST_PATTERN: usize = 1 << 20;
 const DEEPEST_GROUP: usize = 32;
 
 pub fn clean(before: &Node<'_>, after: &mut Node<'_>, gone: &Removed<'_>) -> Result<(), Refusal> {
     let listed = before.items_at("proxy-groups");
-    let dynamic = listed
-        .iter()
-        .filter(|it| DYNAMIC.iter().any(|key| it.get(key).is_some()));
-    if dynamic.count() * super::servers(before) > MOST_PAIRS {
-        return Err(Refusal::TooLarge);
+    let providers = before.entries_at("proxy-providers");
+    let candidates = before.entries().count()
+        + before.items_at("proxies").len()
+        + providers
+            .map(|it| 1 + it.1.entries().count() + it.1.items_at("payload").len())
+            .sum::<usize>();
+    if listed.len() * candidates > MOST_PAIRS {
+        return Err(Refusal::Clash {
+            at: "proxy-groups".to_owned(),
+            cause: "has too many groups for this many nodes",
+        });
     }
     let by_name = before.items_at("proxies").iter().chain(listed);
     let original = Original {
@@ -82,7 +89,7 @@ impl Original<'_> {
                 members[..=first].rotate_right(1);
                 group.set("proxies", Node::list(members));
             }
-            None if keeps_unlisted => group.set("proxies", Node::list(Vec::new())),
+            None if keeps_unlisted => group.retain(|key, _| key != Some("proxies")),
             None => {
                 // A person may still choose `DIRECT`, but a health check must not.
                 members.retain(|_| kind(group) == "select");
@@ -126,10 +133,14 @@ impl Original<'_> {
                 consider(node, self.gone.nodes.contains(name(node)));
             }
         }
-        let mut loses_provider = false;
+        let used: HashSet<_> = group
+            .items_at("use")
+            .iter()
+            .filter_map(Node::text)
+            .collect();
+        let (uses_all, mut loses_provider) = (is_on("include-all-providers"), false);
         for (name, provider) in self.config.entries_at("proxy-providers") {
-            let mut used = group.items_at("use").iter();
-            if is_on("include-all-providers") || used.any(|it| it.text() == Some(name)) {
+            if uses_all || used.contains(name) {
                 let is_gone = self.gone.providers.contains(name);
                 loses_provider |= is_gone;
                 for node in provider.items_at("payload") {
@@ -209,6 +220,7 @@ impl Patterns {
         let compile = |it| {
             RegexBuilder::new(it)
                 .backtrack_limit(MOST_BACKTRACKS)
+                .delegate_size_limit(LARGEST_PATTERN)
                 .build()
                 .ok()
         };

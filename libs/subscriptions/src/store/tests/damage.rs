@@ -46,6 +46,19 @@ fn a_pointer_that_is_cut_short_or_lacks_a_field_means_no_version() {
 }
 
 #[test]
+fn a_folder_in_place_of_the_pointer_fails_a_publish_but_not_an_invalidation() {
+    let (store, ..) = tempting();
+    let before = store.names(GENERATIONS);
+    fs::remove_file(store.path(POINTER)).unwrap();
+    fs::create_dir(store.path(POINTER)).unwrap();
+    assert_eq!(store.served(), None);
+    assert!(refresh(&store.folder, &content("new")).is_err());
+    assert_eq!(store.names(GENERATIONS), before);
+    store.folder.invalidate(SOURCE).unwrap();
+    assert_eq!(store.names(""), [EPOCH, PROGRESS]);
+}
+
+#[test]
 fn a_mutated_pointer_gives_its_own_version_or_none() {
     let (store, ..) = tempting();
     for bytes in mutations(&fs::read(store.path(POINTER)).unwrap(), 2000) {
