@@ -24,6 +24,9 @@ pub struct Semantic {
     /// `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8.
     #[schemars(range(min = 0, max = 1))]
     pub threshold: Option<f64>,
+    /// Refuses every difference that the verifier's lexicon can't explain, however close the
+    /// vectors are. A remote embedder is always strict. Default: false.
+    pub strict: Option<bool>,
     /// What turns a question into a vector. Omitted: the default local model.
     pub embedder: Option<Embedder>,
     /// Where vectors and answers are kept. Omitted: each pod's memory.

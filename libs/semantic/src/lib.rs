@@ -27,7 +27,7 @@ use tracing::Instrument;
 pub use shadow::report_shadow;
 
 use crate::embedder::Embedder;
-use crate::link::Link;
+use crate::link::{Conditions, Link};
 use crate::question::Question;
 use crate::store::{Point, Record, Settings};
 
@@ -41,6 +41,7 @@ const FORMAT: &str = "cachecar-semantic/1";
 pub struct Semantic {
     mode: TierMode,
     threshold: f32,
+    is_strict: bool,
     /// Top-level fields that are no part of a partition.
     ignored: Vec<String>,
     embedder: Embedder,
@@ -93,6 +94,7 @@ impl Semantic {
         Ok(Some(Self {
             mode: spec.mode.unwrap_or_default(),
             threshold: spec.threshold(),
+            is_strict: spec.strict.unwrap_or_default(),
             ignored: [&config.spec.ignore_fields[..], &["model".into()]].concat(),
             embedder,
             store,
@@ -145,7 +147,12 @@ impl Semantic {
             vector,
         };
 
-        let (reason, withheld) = match self.store.find(&point, threshold, usable).await {
+        let conditions = Conditions {
+            threshold,
+            witness: self.embedder.local_model().filter(|_| !self.is_strict),
+            usable,
+        };
+        let (reason, withheld) = match self.store.find(&point, &conditions).await {
             Ok((entry, _)) if self.mode == TierMode::Shadow => ("shadow", Some(entry)),
             Ok((entry, score)) => return Ok(Lookup::Hit { entry, score }),
             Err(reason) => (reason, None),

@@ -5,13 +5,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cachecar_core::{Breaker, Entry, Health, Key};
+use cachecar_vectors::Model;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use crate::metrics;
 use crate::store::{self, Error, Neighbour, Point, Record, Settings, VectorStore};
-use crate::{metrics, verifier};
+use crate::verifier::{self, Objection, Text, Witness};
 
 /// How long a failed embedder or store is skipped before one request tries it again.
 pub const COOL_DOWN: Duration = Duration::from_secs(5);
@@ -22,6 +24,25 @@ const MOST_BYTES_IN_WRITES: usize = 32 << 20;
 
 type Opening = Shared<BoxFuture<'static, Result<Arc<dyn VectorStore>, Error>>>;
 type Found = Result<(Arc<Entry>, f32), &'static str>;
+
+/// What a stored record must meet to be a hit.
+pub struct Conditions<'a> {
+    pub threshold: f32,
+    /// The model, if it may vouch for small differences.
+    pub witness: Option<Arc<Model>>,
+    pub usable: &'a (dyn Fn(&Entry) -> bool + Sync),
+}
+
+impl Conditions<'_> {
+    fn verify(&self, asked: &Text, stored: &str, similarity: f32) -> Result<(), Objection> {
+        let knows = |word: &str| self.witness.as_ref().is_some_and(|it| it.knows(word));
+        let witness = self.witness.is_some().then_some(Witness {
+            similarity,
+            knows: &knows,
+        });
+        verifier::compare(asked, &Text::read(stored), witness.as_ref())
+    }
+}
 
 pub struct Link {
     settings: Settings,
@@ -70,14 +91,9 @@ impl Link {
     }
 
     /// The best answer that the verifier accepts, with its score, or why there is none.
-    pub async fn find(
-        self: &Arc<Self>,
-        point: &Point,
-        threshold: f32,
-        usable: &(dyn Fn(&Entry) -> bool + Sync),
-    ) -> Found {
+    pub async fn find(self: &Arc<Self>, point: &Point, conditions: &Conditions<'_>) -> Found {
         let deadline = self.settings.spec.timeout();
-        match timeout(deadline, self.search(point, threshold, usable)).await {
+        match timeout(deadline, self.search(point, conditions)).await {
             Ok(Ok(found)) => {
                 self.reads.succeeded();
                 return found;
@@ -97,20 +113,18 @@ impl Link {
     async fn search(
         self: &Arc<Self>,
         point: &Point,
-        threshold: f32,
-        usable: &(dyn Fn(&Entry) -> bool + Sync),
+        conditions: &Conditions<'_>,
     ) -> Result<Found, Error> {
+        let threshold = conditions.threshold;
         let store = self.open(point.vector.len()).await?;
         let mut neighbours = self.unwritten_near(point, threshold);
         neighbours.extend(store.search(point, threshold, store::now()).await?);
         neighbours.sort_by(|a, b| b.score.total_cmp(&a.score));
 
-        let asked = verifier::Text::read(&point.question);
+        let asked = Text::read(&point.question);
         let mut first_objection = None;
         for Neighbour { question, score } in neighbours {
-            if let Err(objection) =
-                verifier::compare(&asked, &verifier::Text::read(&question), score)
-            {
+            if let Err(objection) = conditions.verify(&asked, &question, score) {
                 first_objection.get_or_insert(objection.as_str());
                 continue;
             }
@@ -121,7 +135,9 @@ impl Link {
                 None => store.fetch(&id).await?,
             };
             match entry {
-                Some(entry) if usable(&entry) => return Ok(Ok((entry, score.min(1.0)))),
+                Some(entry) if (conditions.usable)(&entry) => {
+                    return Ok(Ok((entry, score.min(1.0))));
+                }
                 _ => first_objection.get_or_insert("stale"),
             };
         }

@@ -1,6 +1,12 @@
 //! The five vector stores, behind one trait.
 
 mod memory;
+mod packed;
+mod pgvector;
+mod pinecone;
+mod qdrant;
+mod rest;
+mod weaviate;
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -58,6 +64,12 @@ pub fn id(partition: &Key, question: &str) -> Key {
     hasher.part(partition.0).part(question).finish()
 }
 
+/// Qdrant and Weaviate want a UUID.
+fn uuid(id: &Key) -> String {
+    let half = std::array::from_fn(|at| id.0[at]);
+    uuid::Uuid::from_bytes(half).to_string()
+}
+
 pub fn now() -> u64 {
     seconds(SystemTime::now())
 }
@@ -95,6 +107,16 @@ pub enum Error {
 }
 
 impl Error {
+    fn of(error: impl std::error::Error + 'static) -> Self {
+        Self::Other(describe(&error))
+    }
+
+    fn not_cosine(name: &str) -> Self {
+        Self::Other(format!(
+            "`{name}` must hold one unnamed vector for each record, compared by cosine"
+        ))
+    }
+
     fn check_dimension(name: &str, stored: usize, given: usize) -> Result<(), Self> {
         if stored == given {
             return Ok(());
@@ -135,14 +157,55 @@ impl Settings {
     /// Connects, and creates the schema and its indexes if they are missing.
     pub async fn open(
         &self,
-        _http: reqwest::Client,
+        http: reqwest::Client,
         dimension: usize,
     ) -> Result<Arc<dyn VectorStore>, Error> {
-        Ok(Arc::new(memory::Memory::new(
+        if let (Some(reference), None) = (secret_of(&self.spec), &self.secret) {
+            let name = &reference.secret_key_ref.name;
+            return Err(Error::Other(format!("the Secret `{name}` is unavailable")));
+        }
+        let place = Place {
             dimension,
-            self.spec.max_memory(),
-        )))
+            default_name: default_name(&self.model, dimension),
+            secret: self.secret.as_ref().map(|secret| secret.expose().trim()),
+            ca_bundle: self.ca_bundle.as_ref().map(Secret::expose),
+            http,
+        };
+        let store = &self.spec;
+        Ok(if let Some(spec) = &store.qdrant {
+            Arc::new(qdrant::Qdrant::open(spec, place).await?)
+        } else if let Some(spec) = &store.pgvector {
+            Arc::new(pgvector::Pgvector::open(spec, place).await?)
+        } else if let Some(spec) = &store.weaviate {
+            Arc::new(weaviate::Weaviate::open(spec, place).await?)
+        } else if let Some(spec) = &store.pinecone {
+            Arc::new(pinecone::Pinecone::open(spec, place).await?)
+        } else {
+            Arc::new(memory::Memory::new(dimension, store.max_memory()))
+        })
     }
+}
+
+/// What any store needs to open, beside its own spec.
+struct Place<'a> {
+    dimension: usize,
+    default_name: String,
+    secret: Option<&'a str>,
+    ca_bundle: Option<&'a str>,
+    http: reqwest::Client,
+}
+
+/// Such as `cachecar_all_minilm_l6_v2_384`. Pinecone allows 45 characters.
+fn default_name(model: &str, dimension: usize) -> String {
+    let model = model.trim_end_matches('/').rsplit('/').next();
+    let model = model.unwrap_or_default().to_lowercase();
+    let words = model.split(|c: char| !c.is_ascii_alphanumeric());
+    let mut model = words
+        .filter(|it| !it.is_empty())
+        .collect::<Vec<_>>()
+        .join("_");
+    model.truncate(30);
+    format!("cachecar_{model}_{dimension}")
 }
 
 fn secret_of(spec: &spec::Store) -> Option<&SecretRef> {
@@ -150,4 +213,8 @@ fn secret_of(spec: &spec::Store) -> Option<&SecretRef> {
         .or(spec.pgvector.as_ref().and_then(|it| it.url_from.as_ref()))
         .or(spec.weaviate.as_ref().and_then(|it| it.api_key.as_ref()))
         .or(spec.pinecone.as_ref().map(|it| &it.api_key))
+}
+
+fn bad_key() -> Error {
+    Error::Other("the API key holds a character that no header can carry".into())
 }

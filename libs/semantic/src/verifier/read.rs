@@ -1,0 +1,256 @@
+//! Reads tokens as terms and links.
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::lexicon::{self, Joint, Role};
+use super::terms::{Kind, Link, Mood, Term, Text};
+use super::tokens::{Token, tokens};
+
+impl Text {
+    pub fn read(text: &str) -> Self {
+        let mut reader = Reader {
+            tokens: tokens(&text.nfc().collect::<String>())
+                .into_iter()
+                .flat_map(expand)
+                .collect(),
+            is_shouted: !text.contains(char::is_lowercase),
+            at_start: true,
+            ..Reader::default()
+        };
+        reader.tokens.reverse();
+        while let Some(token) = reader.tokens.pop() {
+            reader.take(token);
+        }
+        // A text with no terms, such as "thanks" or "it is", matches only itself.
+        if reader.terms.is_empty() {
+            reader.push(Kind::Literal, text.trim().to_lowercase(), "");
+        }
+        reader.push(Kind::End, String::new(), "");
+        reader.mood.persons.dedup();
+        reader.mood.asks |= reader.mood.yes_or_no || text.contains(['?', '？']);
+        Self {
+            terms: reader.terms,
+            mood: reader.mood,
+        }
+    }
+}
+
+/// Spells out a contraction.
+fn expand(token: Token) -> Vec<Token> {
+    let Token::Word(written) = &token else {
+        return vec![token];
+    };
+    let lower = written.to_lowercase();
+    let (start, end) = written.rsplit_once('\'').unwrap_or((written, ""));
+    let words = match (&*lower, &*end.to_lowercase()) {
+        ("cannot" | "can't" | "cant", _) => ["can", "not"],
+        ("won't", _) => ["will", "not"],
+        ("dont", _) => ["do", "not"],
+        ("whats", _) => ["what", "is"],
+        (_, "t") if start.ends_with('n') => [&start[..start.len() - 1], "not"],
+        ("what's" | "who's" | "where's" | "when's" | "how's" | "why's", _)
+        | ("it's" | "that's" | "there's" | "he's" | "she's", _) => [start, "is"],
+        (_, "s") => [start, "'s"],
+        (_, "re") => [start, "are"],
+        (_, "m") => [start, "am"],
+        (_, "ve") => [start, "have"],
+        (_, "ll") => [start, "will"],
+        (_, "d") => [start, "would"],
+        _ => return vec![token],
+    };
+    let words = words.into_iter().filter(|word| !word.is_empty());
+    words.map(|word| Token::Word(word.into())).collect()
+}
+
+#[derive(Default)]
+struct Reader {
+    /// What is left to read, last first.
+    tokens: Vec<Token>,
+    terms: Vec<Term>,
+    mood: Mood,
+    link: Link,
+    is_shouted: bool,
+    /// Whether a request could begin here.
+    at_start: bool,
+    in_sentence: bool,
+    /// Set once the text has made its own wording the subject, as "Translate" does.
+    is_verbatim: bool,
+}
+
+impl Reader {
+    fn take(&mut self, token: Token) {
+        match token {
+            Token::Aside => self.join(Joint::Aside),
+            Token::Pause | Token::Stop => {
+                self.in_sentence &= token == Token::Pause;
+                self.join(if self.in_sentence {
+                    Joint::Pause
+                } else {
+                    Joint::Stop
+                });
+                self.at_start = true;
+            }
+            Token::Number(digits) => self.push(Kind::Number, digits.clone(), &digits),
+            Token::Literal(text) => self.push(Kind::Literal, text.clone(), &text),
+            Token::Quoted(written) => self.verbatim(&written),
+            Token::Word(written) => {
+                let word = written.to_lowercase();
+                self.mood.asks |= !self.in_sentence && self.opens_request(&word);
+                self.mood.is_english |= lexicon::is_among(
+                    &word,
+                    "the and with were has from by his her it of is to was what how why does are you",
+                );
+                if self.is_verbatim && !["please", "into", "to"].contains(&&*word) {
+                    self.verbatim(&written);
+                } else if self.is_symbol(&written) {
+                    self.term(&written);
+                } else if !self.rewrite(&word) {
+                    self.word(&written, &word);
+                }
+            }
+        }
+    }
+
+    /// A plain word straight before its object is a verb, so it gives an order.
+    fn opens_request(&self, word: &str) -> bool {
+        let is_object =
+            |next: &str| lexicon::is_among(next, "a an the this these those all every each");
+        let could_be_verb = lexicon::role(word).is_none()
+            && lexicon::stem(word).1.is_empty()
+            && !lexicon::opens_phrase(word)
+            && !lexicon::is_adverb(word);
+        lexicon::opens_request(word)
+            || could_be_verb
+                && matches!(self.tokens.last(), Some(Token::Word(next)) if is_object(next))
+    }
+
+    /// Whether a word that looks like grammar is not: "US", "vitamin A", "Henry I", "a + b".
+    fn is_symbol(&self, written: &str) -> bool {
+        let is_capitals = !self.is_shouted && !written.contains(char::is_lowercase);
+        let follows =
+            |kind| !self.link.is_gap && self.terms.last().is_some_and(|it| it.kind == kind);
+        let is_operator = |text: &str| !text.contains(char::is_alphanumeric);
+        let next_to_operator = matches!(self.tokens.last(), Some(Token::Literal(it)) if is_operator(it))
+            || follows(Kind::Literal) && self.terms.last().is_some_and(|it| is_operator(&it.key));
+        match written {
+            "A" => self.in_sentence && is_capitals,
+            "I" => follows(Kind::Name),
+            "a" => {
+                next_to_operator
+                    || !matches!(
+                        self.tokens.last(),
+                        Some(
+                            Token::Word(_)
+                                | Token::Number(_)
+                                | Token::Quoted(_)
+                                | Token::Literal(_)
+                        )
+                    )
+            }
+            "i" => next_to_operator,
+            "am" => follows(Kind::Number),
+            _ => is_capitals && written.len() > 1 && written.starts_with(char::is_alphabetic),
+        }
+    }
+
+    fn rewrite(&mut self, word: &str) -> bool {
+        let Some(rewrite) = lexicon::rewrites(word).iter().find(|rewrite| {
+            let mut next = self.tokens.iter().rev();
+            let is_next = |word: &&str| matches!(next.next(), Some(Token::Word(it)) if it.to_lowercase() == *word);
+            (self.at_start || !rewrite.at_start)
+                && rewrite.from[1..].iter().all(is_next)
+                && (!rewrite.at_end || matches!(next.next(), None | Some(Token::Stop)))
+        }) else {
+            return false;
+        };
+        self.tokens
+            .truncate(self.tokens.len() + 1 - rewrite.from.len());
+        self.mood.asks_how |= rewrite.to == ["how"];
+        self.mood.asks |= rewrite.at_start && !self.in_sentence;
+        self.in_sentence = true;
+        self.mood.is_english |= rewrite.to == ["how"];
+        for word in &rewrite.to {
+            match word.strip_prefix('@') {
+                Some(task) => self.mood.task = Some(task),
+                None => self.word(word, word),
+            }
+        }
+        true
+    }
+
+    fn word(&mut self, written: &str, word: &str) {
+        let role = lexicon::role(word);
+        let is_modal = ["can", "could", "should", "will", "would", "may", "must"].contains(&word);
+        let is_verb = is_modal || matches!(role, Some(Role::Auxiliary(_)));
+        self.mood.yes_or_no |= is_verb && !self.in_sentence
+            || ["if", "whether"].contains(&word) && self.in_sentence && self.terms.is_empty();
+        match role {
+            // After a noun, "who" only joins a clause on.
+            None if word == "who"
+                && !self.terms.is_empty()
+                && self.link.joint <= Joint::Pause
+                && self.link.relation.is_empty()
+                && !self.mood.asks => {}
+            None => return self.term(written),
+            Some(Role::Filler) => {}
+            Some(Role::Relation(relation)) => self.link.relation = relation,
+            Some(Role::Joint(joint)) => self.join(joint),
+            Some(Role::Person(person)) => self.mood.persons.push(person),
+            Some(Role::Auxiliary(tense)) => {
+                self.link.has_verb = true;
+                self.link.possesses = word.starts_with("ha");
+                self.mood.tenses.push(tense);
+            }
+        }
+        (self.link.is_gap, self.in_sentence, self.at_start) = (true, true, false);
+    }
+
+    fn join(&mut self, joint: Joint) {
+        self.mood.alternatives += usize::from(joint == Joint::Or);
+        self.link.joint = self.link.joint.max(joint);
+        self.link.is_gap = true;
+    }
+
+    fn verbatim(&mut self, written: &str) {
+        self.push(Kind::Literal, written.to_lowercase(), written);
+    }
+
+    fn term(&mut self, written: &str) {
+        let word = written.to_lowercase();
+        let mut key = lexicon::key(&word);
+        let kind = if lexicon::is_negation(&word) {
+            Kind::Negation
+        } else if key.starts_with(|c: char| c.is_ascii_digit()) {
+            Kind::Number
+        } else if self.in_sentence && !self.is_shouted && written.starts_with(char::is_uppercase) {
+            // Zürich is Zurich. In other words an accent can be all the difference.
+            key = key
+                .nfd()
+                .filter(|c| !('\u{300}'..='\u{36f}').contains(c))
+                .collect();
+            Kind::Name
+        } else {
+            Kind::Word
+        };
+        // In a statement, "say" is only a verb.
+        // "How many r's", "the letter r".
+        let is_letter = |term: &Term| term.word == "letter";
+        let is_plural = self.tokens.last() == Some(&Token::Word("'s".into()));
+        self.is_verbatim |=
+            word.len() == 1 && (is_plural || self.terms.last().is_some_and(is_letter));
+        self.is_verbatim |=
+            lexicon::is_about_wording(&word) && (word != "say" || self.mood.asks_how);
+        self.push(kind, key, written);
+    }
+
+    fn push(&mut self, kind: Kind, key: String, written: &str) {
+        self.terms.push(Term {
+            kind,
+            key,
+            written: written.into(),
+            word: written.to_lowercase(),
+            link: std::mem::take(&mut self.link),
+        });
+        (self.in_sentence, self.at_start) = (true, false);
+    }
+}

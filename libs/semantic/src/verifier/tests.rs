@@ -1,0 +1,156 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::Objection::{Grammar, Literal, Name, Negation, Number, Order, Word};
+use super::*;
+
+/// The verdict in both directions, from an embedder that sees no difference, or from none.
+fn verdict(pair: &str, similarity: Option<f32>) -> Result<(), Objection> {
+    let (a, b) = pair.split_once(" | ").unwrap();
+    let (a, b) = (Text::read(a), Text::read(b));
+    let knows = |word: &str| ["mountain", "contact", "contract"].contains(&word);
+    let witness = similarity.map(|similarity| Witness {
+        similarity,
+        knows: &knows,
+    });
+    let verdict = compare(&a, &b, witness.as_ref());
+    let back = compare(&b, &a, witness.as_ref());
+    assert_eq!(verdict.is_ok(), back.is_ok(), "{pair}");
+    verdict
+}
+
+#[test]
+fn wording_is_no_difference() {
+    for pair in [
+        "How do I reset my password? | how can i reset my password",
+        "What's the capital of Kenya? | Please tell me Kenya's capital.",
+        "Give me three tips for sleep. | Give me 3 tips for sleep",
+        "What is 15% of $4,000? | Calculate 15 percent of $4000.",
+        "How do I delete a folder in Linux? | In Linux, how to remove directories?",
+        "Compare TCP and UDP. | Compare UDP and TCP.",
+        "What happened on July 4, 1976? | What happened on 4 July 1976?",
+        "Flights from Oslo to Rome | Flights to Rome from Oslo",
+        "Which foods should dogs not eat? | What foods shouldn’t dogs eat?",
+        "Remove duplicates from a list in Python | Remove duplicates from a Python list",
+        "Hotels in Zürich | Hotels in Zurich",
+        "\u{feff}Café prices?\r\n | Cafe\u{301}\u{a0}prices?",
+    ] {
+        assert_eq!(verdict(pair, None), Ok(()), "{pair}");
+    }
+}
+
+#[test]
+fn meaning_is_a_difference_however_close_the_vectors_are() {
+    for (objection, pair) in [
+        (Number, "What is 15% of 240? | What is 15% of 420?"),
+        (Number, "Round 2.5 up | Round 25 up"),
+        (Word, "Convert 5 miles | Convert 5 kilometers"),
+        (Name, "Is 100 MB a lot? | Is 100 Mb a lot?"),
+        (Negation, "Is it safe? | Isn't it safe?"),
+        (Word, "How do I enable SSH? | How do I disable SSH?"),
+        (
+            Word,
+            "Welche Pilze sind essbar? | Welche Pilze sind nicht essbar?",
+        ),
+        (Word, "Explain recursion. | Explain recursion briefly."),
+        (Word, "How do I make bread? | How do I get bread?"),
+        (Word, "How do I end a contact? | How do I end a contract?"),
+        (Word, "Can dogs eat grapes? | Do dogs eat grapes?"),
+        (Word, "Who is the mayor? | Who will be the mayor?"),
+        (Word, "Who owns it? | Who owned it?"),
+        (Word, "เมืองหลวงของฝรั่งเศส | วิธีทำต้มยำกุ้ง"),
+        (Name, "Write to Daniel | Write to Danielle"),
+        (Name, "Foods with vitamin A | Foods with vitamins"),
+        (Literal, "What does `ls -r` do? | What does `ls -R` do?"),
+        (Literal, "Use json.load here | Use json.loads here"),
+        (Literal, "What does 👍 mean? | What does 👎 mean?"),
+        (Literal, "What is 6 + 2 * 3? | What is (6 + 2) * 3?"),
+        (Literal, "What is 5!? | What is 5?"),
+        (
+            Literal,
+            "Run:\nif x:\n  a()\n  b() | Run:\nif x:\n  a()\nb()",
+        ),
+        (Literal, "Translate: I saw a dog | Translate: I saw the dog"),
+        (Literal, "thanks | hello"),
+        (Order, "Convert JSON to YAML | Convert YAML to JSON"),
+        (Order, "What is 10 - 3? | What is 3 - 10?"),
+        (Order, "Is a square a rectangle? | Is a rectangle a square?"),
+        (Order, "Make chocolate milk | Make milk chocolate"),
+        (Order, "Who does Ann work for? | Who works for Ann?"),
+        (
+            Order,
+            "Sort it and then print it | Print it and then sort it",
+        ),
+        (
+            Grammar,
+            "Copy a file to a server | Copy a file from a server",
+        ),
+        (Grammar, "Ann hired the firm. | Ann was hired by the firm."),
+        (Grammar, "Who is the mayor? | Who was the mayor?"),
+        (Grammar, "What is my IP address? | What is an IP address?"),
+        (
+            Grammar,
+            "Users with cats and dogs | Users with cats or dogs",
+        ),
+        (Grammar, "Give me a haiku | What is a haiku?"),
+        (Grammar, "I have a cold. Help? | I am cold. Help?"),
+    ] {
+        let found = verdict(pair, Some(1.0));
+        assert_eq!(found, Err(objection), "{pair}");
+    }
+}
+
+#[test]
+fn a_close_vector_vouches_for_a_little_more() {
+    for pair in [
+        "How long is the Nile? | How long is the Nile river?",
+        "What is the tallest mountain? | What is the tallest moutain?",
+        "What is the currency of Peru? | Which currency does Peru use?",
+        "The trust funded the bridge over the Olt River in 1920. | In 1920 the trust financed the bridge over the River Olt.",
+    ] {
+        assert_eq!(verdict(pair, Some(0.98)), Ok(()), "{pair}");
+        assert!(verdict(pair, None).is_err(), "{pair}");
+    }
+    let added = "How do I make pancakes? | How do I make vegan pancakes?";
+    assert_eq!(verdict(added, Some(0.9)), Err(Word));
+}
+
+#[test]
+fn a_statement_gets_no_slack_for_an_opposite_and_a_request_gets_none_at_all() {
+    let story = "The council in Leeds said that the price of parking";
+    for (a, b) in [
+        ("rose last year.", "fell last year."),
+        ("was legal in the town.", "was illegal in the town."),
+        ("was funded by Ann.", "was funded by Bob."),
+        ("was funded. Is that so?", "was financed. Is that so?"),
+    ] {
+        let pair = format!("{story} {a} | {story} {b}");
+        assert!(verdict(&pair, Some(1.0)).is_err(), "{pair}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(5),
+        cases: 1000,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_matches_itself_and_none_panics(a in TEXT, b in TEXT) {
+        let witness = Witness { similarity: 1.0, knows: &|word| word.len() % 2 == 0 };
+        prop_assert_eq!(compare(&Text::read(&a), &Text::read(&a), None), Ok(()));
+        let _ = compare(&Text::read(&a), &Text::read(&b), Some(&witness));
+        let shuffled = a.split(' ').rev().collect::<Vec<_>>().join(" ");
+        let _ = compare(&Text::read(&a), &Text::read(&shuffled), Some(&witness));
+    }
+
+    #[test]
+    fn a_changed_number_is_never_passed(start in TEXT, end in TEXT, number in 0..9999u32) {
+        let witness = Witness { similarity: 1.0, knows: &|_| true };
+        let [a, b] = [number, number + 1].map(|it| Text::read(&format!("{start} {it} {end}")));
+        prop_assert!(compare(&a, &b, Some(&witness)).is_err());
+    }
+}
+
+const TEXT: &str = "((how do i|the|of|and|not|is|Ann|cats|n't|'s|July|4|1,000|-|\\$|`|``|\"|İ|[(),.?!\\n]|\\PC) ?){0,24}";
