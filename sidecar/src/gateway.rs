@@ -191,7 +191,6 @@ impl Loaded {
             policies: Policies::new(&config, providers.clone(), trust.http.clone())?,
             exact: Exact::new(
                 &config,
-                &trust.tls,
                 container::memory_cache(spec.semantic.is_some()),
                 previous.map(|it| &it.exact),
             )?,

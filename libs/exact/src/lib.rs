@@ -52,7 +52,6 @@ impl Exact {
     /// Takes over the memory cache and the connection of `previous` where the settings allow.
     pub fn new(
         config: &Config,
-        _tls: &rustls::ClientConfig,
         default_memory: usize,
         previous: Option<&Self>,
     ) -> Result<Self, Error> {
@@ -161,13 +160,13 @@ impl Exact {
     }
 
     /// If Redis is out of reach, the purge is kept and handed to the fleet when it is back.
-    pub async fn purge(&self, what: Purge) -> Result<Purged, Error> {
+    pub async fn purge(&self, what: Purge) -> Purged {
         let Some(fleet) = &self.fleet else {
             self.local.purge(what, purges::clock());
-            return Ok(Purged { fleet: false });
+            return Purged { fleet: false };
         };
         let fleet = fleet.purge(what).await;
-        Ok(Purged { fleet })
+        Purged { fleet }
     }
 
     pub fn health(&self) -> Vec<Health> {

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use cachecar_core::{ApiError, Key};
 use cachecar_crds::spec::CacheConfigSpec;
 use cachecar_exact::Purge;
-use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, parse};
@@ -41,13 +40,7 @@ pub async fn route(
 ) -> Result<Json<Receipt>, Failure> {
     let loaded = gateway.loaded()?;
     let what = parse::<Order>(&body)?.into_purge(&loaded.config.spec)?;
-    let purged = loaded.exact.purge(what).await.map_err(|error| {
-        ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "purge_failed",
-            error.to_string(),
-        )
-    })?;
+    let purged = loaded.exact.purge(what).await;
     tracing::info!(fleet = purged.fleet, "purged");
     let reached = if purged.fleet {
         Reach::Fleet

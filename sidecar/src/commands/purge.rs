@@ -32,7 +32,8 @@ impl Purge {
         match receipt.reached {
             Reach::Fleet => println!("Purged in every pod that shares this Redis."),
             Reach::Pod => println!(
-                "Purged in one pod only, as there is no Redis. Changing spec.salt flushes them all."
+                "Purged in one pod only, as Redis is not set or can't be reached. Changing \
+                 spec.salt flushes every pod."
             ),
         }
         Ok(())
