@@ -33,7 +33,8 @@ pub fn read(file: &str, bytes: &[u8], into: &mut Resources) -> Result<(), Manife
     Ok(())
 }
 
-fn documents(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
+/// The documents of a YAML file. Errors quote none of it.
+pub fn documents(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
     // A snippet could show a line of a Secret.
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
     serde_saphyr::read_with_options(&mut bytes, options)

@@ -3,6 +3,7 @@
 mod admin_client;
 mod check;
 mod explain;
+mod import;
 mod purge;
 mod serve;
 mod subscriptions;
@@ -19,6 +20,9 @@ pub enum Command {
     Explain(explain::Explain),
     /// Remove cached answers through a running gateway.
     Purge(purge::Purge),
+    /// Turn another gateway's config into manifests.
+    #[command(subcommand)]
+    Import(import::Import),
     /// Work on a folder of subscriptions.
     #[command(subcommand)]
     Subscriptions(subscriptions::Subscriptions),
@@ -31,6 +35,7 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Purge(command) => command.run(),
+            Self::Import(command) => command.run(),
             Self::Subscriptions(command) => command.run(),
         }
     }

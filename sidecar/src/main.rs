@@ -14,6 +14,7 @@ mod commands;
 mod config;
 mod container;
 mod gateway;
+mod import;
 mod ops;
 mod pipeline;
 mod server;
