@@ -85,6 +85,11 @@ impl Provider {
         self.script.lock().unwrap().calls.clone()
     }
 
+    /// Frees the record of a long run. Calls are then numbered from 1 again.
+    pub fn forget_calls(&self) {
+        self.script.lock().unwrap().calls.clear();
+    }
+
     pub fn last_call(&self) -> Call {
         self.script
             .lock()
