@@ -35,15 +35,16 @@ async fn stall_while_sending(url: String) -> std::io::Result<()> {
 
 async fn ask(world: &World, pod: &Pod, random: &mut Rng) {
     let request = world.saw("requests");
-    let is_semantic = random.u8(..8) == 0;
+    let is_semantic = random.u8(..5) == 0;
     // Mostly a few topics, so that requests meet; now and then a new one, so that caches fill.
-    let topics = if random.u8(..8) == 0 { 1_000_000 } else { 6 };
+    let topics = if random.u8(..8) == 0 { 1_000_000 } else { 3 };
     let meaning = Meaning {
         tenant: format!("Bearer tenant-{}", random.u8(..2)),
         topic: random.u32(..topics),
         streamed: random.bool(),
     };
-    let body = chat(&question(meaning.topic, is_semantic && random.bool()));
+    let wording = if is_semantic { random.usize(..20) } else { 0 };
+    let body = chat(&question(meaning.topic, wording));
     let body = with(
         body,
         json!({"stream": meaning.streamed, "user": request.to_string()}),

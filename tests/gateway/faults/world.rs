@@ -156,9 +156,10 @@ pub fn manifest(template: &str, version: usize, rule: u64) -> String {
         + &chain("rule", &format!("{phase}: [{step}]"))
 }
 
-pub fn question(topic: u32, is_reworded: bool) -> String {
-    let ending = if is_reworded { "" } else { "?" };
-    format!("What is the status of order {topic}{ending}")
+/// Each wording has an exact key of its own.
+pub fn question(topic: u32, wording: usize) -> String {
+    let spaces = " ".repeat(wording);
+    format!("What is the status of order {topic}?{spaces}")
 }
 
 fn topic_of(question: &str) -> u32 {

@@ -12,6 +12,8 @@ use tokio::task::JoinHandle;
 
 use crate::redis::rig::{Rig, source};
 
+const PATIENT: &str = "longestWait: 10m";
+
 /// One pod whose call is held at the provider, and two that wait for it.
 struct Race {
     rig: Rig,
@@ -22,18 +24,17 @@ struct Race {
 }
 
 impl Race {
-    async fn start(request: &Value, leaders_reply: Reply, exact: &str) -> Self {
+    async fn start(request: &Value, leaders_reply: Reply) -> Self {
         let (rig, gate) = (Rig::start().await, Gate::default());
         rig.provider.script([leaders_reply.after(&gate)]);
-        let leader = rig.pod_with("longestWait: 10m").await;
+        let leader = rig.pod_with(PATIENT).await;
         let leading = tokio::spawn(leader.post(CHAT, request).send());
         rig.provider.wait_for_calls(1).await;
 
         let mut waiting = Vec::new();
         for _ in 0..2 {
-            // With the pod's own commands counted, the test knows when it has met the lease.
             let met = lease_checks(&rig).await;
-            let pod = rig.pod_with(exact).await;
+            let pod = rig.pod_with(PATIENT).await;
             let call = tokio::spawn(pod.post(CHAT, request).seen());
             waiting.push((pod, call));
             eventually("the pod waits", async || lease_checks(&rig).await > met).await;
@@ -73,12 +74,10 @@ async fn lease_checks(rig: &Rig) -> u64 {
     calls.split_once(',').unwrap().0.parse().unwrap()
 }
 
-const PATIENT: &str = "longestWait: 10m";
-
 #[tokio::test]
 async fn the_provider_is_called_once_even_if_it_takes_longer_than_a_lease() {
     for (request, time) in [(chat("hi"), 2500), (streamed(chat("hi")), 0)] {
-        let mut race = Race::start(&request, Reply::numbered(), PATIENT).await;
+        let mut race = Race::start(&request, Reply::numbered()).await;
         tokio::time::sleep(Duration::from_millis(time)).await;
         race.gate.open();
         let first = Seen::read((&mut race.leading).await.unwrap().unwrap()).await;
@@ -91,36 +90,35 @@ async fn the_provider_is_called_once_even_if_it_takes_longer_than_a_lease() {
 
 #[tokio::test]
 async fn an_unstorable_answer_frees_the_others() {
-    let race = Race::start(&chat("hi"), Reply::error(400), PATIENT).await;
+    let race = Race::start(&chat("hi"), Reply::error(400)).await;
     race.waiters_call_at_once(|race| race.gate.open()).await;
 }
 
 #[tokio::test]
 async fn a_leader_that_dies_frees_the_others() {
-    let race = Race::start(&chat("hi"), Reply::numbered(), PATIENT).await;
+    let race = Race::start(&chat("hi"), Reply::numbered()).await;
     race.waiters_call_at_once(|race| race.leader.signal(Signal::KILL))
         .await;
 }
 
 #[tokio::test]
 async fn a_leader_whose_client_leaves_frees_the_others() {
-    let race = Race::start(&chat("hi"), Reply::numbered(), PATIENT).await;
+    let race = Race::start(&chat("hi"), Reply::numbered()).await;
     race.waiters_call_at_once(|race| race.leading.abort()).await;
 }
 
 #[tokio::test]
 async fn when_redis_dies_each_pod_carries_on_alone() {
-    let race = Race::start(&chat("hi"), Reply::numbered(), PATIENT).await;
+    let race = Race::start(&chat("hi"), Reply::numbered()).await;
     race.waiters_call_at_once(|race| race.rig.redis.stop())
         .await;
 }
 
 #[tokio::test]
 async fn no_pod_waits_past_its_longest_wait() {
-    let mut race = Race::start(&chat("hi"), Reply::numbered(), "longestWait: 200ms").await;
-    for answer in race.waiters_answers().await {
-        assert_eq!(answer.status, 200);
-    }
+    let race = Race::start(&chat("hi"), Reply::numbered()).await;
+    let impatient = race.rig.pod_with("longestWait: 200ms").await;
+    assert_eq!(impatient.chat("hi").await.text(), "answer 2");
     assert!(!race.leading.is_finished());
 }
 

@@ -25,8 +25,8 @@ impl Pods {
         let provider = Provider::start().await;
         let manifest = site.manifest(&provider, server, more);
         let pods = Self {
-            first: Gateway::start(&manifest).await,
-            second: Gateway::start(&manifest).await,
+            first: site.pod(&manifest).await,
+            second: site.pod(&manifest).await,
             manifest,
             _provider: provider,
         };
@@ -42,10 +42,10 @@ impl Pods {
         assert_eq!(purge(&self.first, key).await, "fleet");
     }
 
-    async fn have_recovered(&self, primaries: &[&Redis]) {
+    async fn have_recovered(&self, site: &Site, primaries: &[&Redis]) {
         until_sharing(&self.first, &self.second).await;
         until_sharing(&self.second, &self.first).await;
-        let late = Gateway::start(&self.manifest).await;
+        let late = site.pod(&self.manifest).await;
         until_sharing(&self.first, &late).await;
         assert_eq!(source(&late.chat("kept").await), "redis");
         assert_eq!(source(&late.chat("purged").await), "MISS");
@@ -66,7 +66,7 @@ async fn one_server(program: &'static str, transport: Transport) {
     pods.prepare().await;
     let () = server.run("SAVE").await;
     server.restart().await;
-    pods.have_recovered(&[&server]).await;
+    pods.have_recovered(&site, &[&server]).await;
 }
 
 async fn sentinel(program: &'static str, transport: Transport) {
@@ -83,7 +83,7 @@ async fn sentinel(program: &'static str, transport: Transport) {
     pods.prepare().await;
     servers::until_replicated(&primary, &replica).await;
     primary.stop();
-    pods.have_recovered(&[&replica]).await;
+    pods.have_recovered(&site, &[&replica]).await;
 }
 
 async fn cluster(program: &'static str, transport: Transport) {
@@ -102,7 +102,8 @@ async fn cluster(program: &'static str, transport: Transport) {
     servers::until_replicated(&first, &replica).await;
     first.stop();
     servers::until_primary(&replica).await;
-    pods.have_recovered(&[&replica, &second, &third]).await;
+    pods.have_recovered(&site, &[&replica, &second, &third])
+        .await;
 }
 
 #[tokio::test]
@@ -142,13 +143,27 @@ async fn a_wrong_password_or_an_unknown_authority_is_a_logged_miss() {
     let manifest = site.manifest(&provider, &server, "");
     let other_authority = Site::new(REDIS, Transport::Tls).manifest(&provider, &server, "");
     for (manifest, cause) in [
-        (manifest.replace("hunter2", "hunter3"), "authentication"),
+        (manifest.replace("hunter2", "hunter3"), "WRONGPASS"),
         (other_authority, "certificate"),
     ] {
-        let pod = Gateway::start(&manifest).await;
+        let pod = site.pod(&manifest).await;
         assert_eq!(source(&pod.chat("hi").await), "MISS");
         until_redis_is(false, &pod).await;
         assert!(pod.logs().contains(cause) && !pod.logs().contains("hunter"));
     }
     assert!(server.entries().await.is_empty());
+}
+
+#[tokio::test]
+async fn the_systems_roots_are_trusted_beside_the_bundle() {
+    let (site, provider) = (Site::new(REDIS, Transport::Tls), Provider::start().await);
+    let server = site.server("").await;
+    let manifest = Site::new(REDIS, Transport::Tls).manifest(&provider, &server, "");
+    let roots = ("SSL_CERT_FILE", site.file("ca"));
+    let pod = Gateway::start_with(&manifest, |command| command.envs([roots])).await;
+    eventually("an answer is in Redis", async || {
+        pod.chat(&fastrand::u64(..).to_string()).await;
+        !server.entries().await.is_empty()
+    })
+    .await;
 }

@@ -15,6 +15,7 @@ use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo,
     FromRedisValue, IntoConnectionInfo, RedisResult, TlsCertificates, TlsMode, Value,
 };
+use tokio::sync::OnceCell;
 
 use crate::settings::{Redis, Topology};
 
@@ -179,15 +180,11 @@ fn addresses(info: &ConnectionInfo, nodes: &[String]) -> impl Iterator<Item = Co
 
 /// The client takes roots only as PEM, and in place of the system's, so those are passed along.
 async fn certificates(settings: &Redis) -> TlsCertificates {
+    static SYSTEM_ROOTS: OnceCell<String> = OnceCell::const_new();
     let mut root_cert = None;
     if let Some(bundle) = &settings.ca_bundle {
-        let system = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-        let mut pem = format!("{}\n", bundle.expose());
-        for root in system.map(|found| found.certs).unwrap_or_default() {
-            let root = BASE64_STANDARD.encode(root);
-            pem += &format!("-----BEGIN CERTIFICATE-----\n{root}\n-----END CERTIFICATE-----\n");
-        }
-        root_cert = Some(pem.into_bytes());
+        let system = SYSTEM_ROOTS.get_or_init(system_roots).await;
+        root_cert = Some(format!("{system}{}", bundle.expose()).into_bytes());
     }
     let identity = settings.identity.as_ref();
     TlsCertificates {
@@ -197,4 +194,13 @@ async fn certificates(settings: &Redis) -> TlsCertificates {
         }),
         root_cert,
     }
+}
+
+async fn system_roots() -> String {
+    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
+    let roots = found.map(|found| found.certs).unwrap_or_default();
+    String::from_iter(roots.iter().map(|root| {
+        let root = BASE64_STANDARD.encode(root);
+        format!("-----BEGIN CERTIFICATE-----\n{root}\n-----END CERTIFICATE-----\n")
+    }))
 }

@@ -15,7 +15,7 @@ use super::connection::Connection;
 use super::sync::Synchronizer;
 use crate::settings;
 
-/// How often a pod looks for purges, or tries to connect.
+/// How often a pod looks for purges.
 const TICK: Duration = Duration::from_millis(250);
 const COOL_DOWN: Duration = Duration::from_secs(1);
 
@@ -107,8 +107,10 @@ impl Link {
         loop {
             if let Err(error) = self.keep_connection(&synchronizer).await {
                 self.reachable.failed(error);
-                self.state.send_replace(State::Down);
-                sleep(TICK.mul_f64(0.5 + fastrand::f64())).await;
+                let was_down = matches!(self.state.send_replace(State::Down), State::Down);
+                // At random, so that a fleet doesn't storm a server that is coming back.
+                let longest = if was_down { COOL_DOWN } else { TICK };
+                sleep(longest.mul_f64(fastrand::f64())).await;
             }
         }
     }

@@ -3,8 +3,10 @@
 //! Each keeps a plain port and its default user for the test's own commands.
 
 use std::fs;
+use std::path::PathBuf;
 
 use cachecar_tests::eventually;
+use cachecar_tests::gateway::Gateway;
 use cachecar_tests::manifests::{config, secret};
 use cachecar_tests::provider::Provider;
 use cachecar_tests::redis::Redis;
@@ -55,6 +57,16 @@ impl Site {
         }
     }
 
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.certificates.path().join(name)
+    }
+
+    /// The system's roots are one that signs nothing, as a debug build is slow to read real ones.
+    pub async fn pod(&self, manifest: &str) -> Gateway {
+        let roots = ("SSL_CERT_FILE", self.file("cert"));
+        Gateway::start_with(manifest, |command| command.envs([roots])).await
+    }
+
     fn port(&self, server: &Redis) -> u16 {
         server.port() + u16::from(self.transport != Transport::Plain)
     }
@@ -77,7 +89,7 @@ impl Site {
         let redis = format!("url: '{url}', password: {PASSWORD}, timeout: 5s, {identity} {more}");
         let spec = format!("caBundle: {}\nexact: {{redis: {{{redis}}}}}", file("ca"));
         let secrets = ["ca", "cert", "key"].map(|name| {
-            let pem = fs::read_to_string(self.certificates.path().join(name));
+            let pem = fs::read_to_string(self.file(name));
             secret(name, "pem", &pem.unwrap())
         });
         config(provider, &spec) + &secret("redis", "password", "hunter2") + &secrets.concat()
