@@ -4,6 +4,7 @@ mod lease;
 mod purge;
 mod sealing;
 mod topologies;
+mod vector_store;
 
 use cachecar_tests::gateway::Gateway;
 use serde_json::{Value, json};
