@@ -209,6 +209,10 @@ impl Reader {
                 Some("stop" | "tool_calls" | "function_call") => {
                     self.stop(number, Ending::Complete)
                 }
+                // A translated answer that filled the context window, whatever limit was set.
+                Some("length") if choice.get("native_finish_reason").is_some_and(is_window) => {
+                    self.stop(number, Ending::Unfinished)
+                }
                 Some("length") => self.stop(number, Ending::TokenLimit),
                 Some(_) => self.stop(number, Ending::Unfinished),
             }
@@ -307,6 +311,10 @@ fn is_tool_use(block: Node<'_>) -> bool {
     block
         .text("type")
         .is_some_and(|kind| kind.ends_with("tool_use"))
+}
+
+fn is_window(reason: Node<'_>) -> bool {
+    reason.is("model_context_window_exceeded")
 }
 
 fn is_json(text: &str) -> bool {

@@ -53,6 +53,13 @@ impl<'a> Edits<'a> {
             .push((start..start, format!("{value},").into()));
     }
 
+    /// Puts text on both sides of a value, which is not copied.
+    pub fn wrap(&mut self, node: Node<'a>, before: &str, after: &str) {
+        let Range { start, end } = node.span();
+        self.splices.push((start..start, before.into()));
+        self.splices.push((end..end, after.into()));
+    }
+
     /// Removes the members whose names `unwanted` picks. One call for each object.
     pub fn remove_members(&mut self, object: Node<'a>, unwanted: impl Fn(Node<'a>) -> bool) {
         let members = object.members();
