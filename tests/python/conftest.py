@@ -3,6 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 import servers
+from stand_ins import server
+from stand_ins.gateway import client, manifest
 
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -24,3 +26,16 @@ def serve():
     """Starts gateways, as `servers.gateway` does, and stops them when the test ends."""
     with ExitStack() as stack:
         yield lambda *args, **options: stack.enter_context(servers.gateway(*args, **options))
+
+
+@pytest.fixture
+def stand_in():
+    """The strict stand-ins for providers. A request that breaks their rules fails the test."""
+    with server.running() as running:
+        yield running
+
+
+@pytest.fixture
+def sdk(serve, stand_in):
+    """The `openai` SDK, through a gateway whose providers are the stand-ins."""
+    return client(serve(manifest(stand_in.url)).url)

@@ -134,7 +134,7 @@ impl Chunks {
         stream::try_unfold((self, Splitter::default()), next).boxed()
     }
 
-    pub async fn next_frame(&mut self, splitter: &mut Splitter) -> Result<Option<Frame>, Fault> {
+    async fn next_frame(&mut self, splitter: &mut Splitter) -> Result<Option<Frame>, Fault> {
         loop {
             if let Some(frame) = splitter.next_frame() {
                 return Ok(Some(frame));

@@ -1,20 +1,16 @@
 //! One request at one target: prepared, sent, and retried.
 
 mod exchange;
+mod outgoing;
 
-use std::borrow::Cow;
+use cachecar_core::{Answer, ApiError, Request};
+use http::{HeaderMap, StatusCode};
 
-use bytes::Bytes;
-use cachecar_core::json::{Edits, Json, quote};
-use cachecar_core::{Answer, ApiError, Endpoint, Request};
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-
-use crate::additions::{self, Addition};
 use crate::fault::Fault;
 use crate::retry::{self, Backoff};
 use crate::upstream::{Credential, Upstream};
-use crate::{Attempt, Target, headers};
+use crate::{Attempt, Target};
+use outgoing::Prepared;
 
 pub struct Call<'a> {
     pub target: &'a Target,
@@ -24,18 +20,6 @@ pub struct Call<'a> {
     /// The headers with the caller's credential, if this provider may see it.
     pub caller: Option<&'a HeaderMap>,
     pub is_backup: bool,
-}
-
-/// The request in the provider's own API.
-struct Prepared<'a> {
-    uri: Uri,
-    body: Cow<'a, Json>,
-}
-
-/// The body as it is sent.
-struct Outgoing {
-    body: Bytes,
-    additions: Vec<Addition>,
 }
 
 impl<'a> Call<'a> {
@@ -50,24 +34,32 @@ impl<'a> Call<'a> {
     }
 
     pub async fn run(self) -> Attempt {
-        let prepared = match self.prepare().and_then(|it| self.admit().map(|()| it)) {
-            Ok(prepared) => prepared,
+        match self.prepare().and_then(|it| self.admit().map(|()| it)) {
+            Ok(prepared) => self.try_and_retry(&prepared).await,
             Err(error) => {
                 self.upstream().metrics.attempt("skipped");
-                return Attempt::Skipped(error);
+                Attempt::Skipped(error)
             }
-        };
+        }
+    }
+
+    async fn try_and_retry(&self, prepared: &Prepared<'_>) -> Attempt {
         let mut backoff = Backoff::new(&self.upstream().settings.failover, &self.request.headers);
         let mut refused = Vec::new();
-        let mut outgoing = self.add_to(&prepared, &refused);
+        let mut outgoing = self.outgoing(prepared, &refused).await;
         let result = loop {
-            let result = self.exchange(&prepared, outgoing.body.clone()).await;
+            let result = self.exchange(prepared, outgoing.body.clone()).await;
+            if let Some(addition) = outgoing
+                .additions
+                .iter()
+                .find(|it| it.is_blamed_by(&result))
+            {
+                addition.withdraw(self.target, &result);
+                refused.push(*addition);
+                outgoing = self.outgoing(prepared, &refused).await;
+                continue;
+            }
             let wait = match &result {
-                Ok(answer) if let Some(addition) = outgoing.blamed_by(answer) => {
-                    refused.push(addition);
-                    outgoing = self.add_to(&prepared, &refused);
-                    continue;
-                }
                 Ok(answer) if retry::is_failure(answer.status) => backoff.next(&answer.headers),
                 Err(Fault::Unreachable(_)) => backoff.next(&HeaderMap::new()),
                 // A timeout has used up its patience, and an answer that had begun is paid for.
@@ -83,45 +75,15 @@ impl<'a> Call<'a> {
                 self.upstream().refusals.add(self.target, addition);
             }
         }
-        self.conclude(result, outgoing.additions.contains(&Addition::Usage))
+        self.conclude(result, outgoing.usage_added)
     }
 
     fn upstream(&self) -> &'a Upstream {
         &self.target.upstream
     }
 
-    fn is_native(&self) -> bool {
-        self.upstream().speaks(self.request.endpoint)
-    }
-
     fn is_own_path(&self) -> bool {
         self.path == self.request.endpoint.path()
-    }
-
-    fn prepare(&self) -> Result<Prepared<'a>, ApiError> {
-        let Self {
-            target, request, ..
-        } = *self;
-        self.upstream().check_usable()?;
-        let unfit = |message| Err(ApiError::invalid(message).with_param("model"));
-        if request.endpoint == Endpoint::Embeddings && !target.has_first_model {
-            return unfit(format!(
-                "the vectors of {target} would not match the first target's"
-            ));
-        }
-        if !self.is_native() {
-            return unfit(format!(
-                "`model` leads to {target}, which can't serve {}",
-                self.path
-            ));
-        }
-        let query = request.query.as_deref();
-        Ok(Prepared {
-            uri: self
-                .upstream()
-                .native_uri(self.path, query, target.model())?,
-            body: Cow::Borrowed(&request.body),
-        })
     }
 
     fn admit(&self) -> Result<(), ApiError> {
@@ -131,43 +93,6 @@ impl<'a> Call<'a> {
         let message = format!("{} keeps failing, so it is skipped for now", self.target);
         let status = StatusCode::SERVICE_UNAVAILABLE;
         Err(ApiError::new(status, "breaker_open", message))
-    }
-
-    /// Sets the model and makes the additions. Every other byte stays as it was.
-    fn add_to(&self, prepared: &Prepared<'_>, refused: &[Addition]) -> Outgoing {
-        let Self {
-            target, request, ..
-        } = *self;
-        let may_add = |addition| {
-            self.is_own_path()
-                && !refused.contains(&addition)
-                && !self.upstream().refusals.has(target, addition)
-        };
-        let mut edits = Edits::new(&prepared.body);
-        let mut additions = Vec::new();
-        if self.is_native() {
-            if request.model() != **target.model() {
-                edits.set(request.fields(), "model", &quote(target.model()));
-            }
-            if request.endpoint == Endpoint::Chat
-                && request.streams()
-                && may_add(Addition::Usage)
-                && additions::ask_for_usage(request.fields(), &mut edits)
-            {
-                additions.push(Addition::Usage);
-            }
-        }
-        Outgoing {
-            body: edits.into_bytes(),
-            additions,
-        }
-    }
-
-    fn headers(&self) -> HeaderMap {
-        let app = &self.request.headers;
-        let mut headers = headers::outgoing(self.upstream(), app, self.caller, self.is_native());
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers
     }
 
     /// Tells the breaker, and decides whether another target should be tried.
@@ -203,12 +128,5 @@ impl<'a> Call<'a> {
             }
         }
         Attempt::Failed(answer)
-    }
-}
-
-impl Outgoing {
-    fn blamed_by(&self, answer: &Answer) -> Option<Addition> {
-        let mut additions = self.additions.iter().copied();
-        additions.find(|addition| addition.is_blamed_by(answer))
     }
 }

@@ -26,6 +26,8 @@ pub enum Fault {
     Unreadable(&'static str),
     #[error("answered with a redirect, which is not followed; check its baseUrl")]
     Redirect,
+    #[error("has no AWS credentials: {0}")]
+    NoCredentials(String),
     /// An error under status 200, with the provider's own words for the app.
     #[error("reported an error inside its answer")]
     Reported(String),

@@ -4,9 +4,10 @@
 //! and so must be in the cache key.
 
 use cachecar_crds::spec::providers::ProviderType;
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::translate::Notes;
 use crate::upstream::{Credential, Upstream, key_header};
 
 pub const API_KEY: HeaderName = name("api-key");
@@ -84,7 +85,9 @@ pub fn outgoing(
         copy(caller, upstream.account_headers(), &mut headers);
     }
     match (&upstream.credential, caller) {
-        (Credential::Own(name, value), _) => drop(headers.insert(name, value.clone())),
+        (Credential::Own(name, value) | Credential::Pod(name, value), _) => {
+            drop(headers.insert(name, value.clone()))
+        }
         (Credential::Callers, Some(caller)) if is_native => {
             let names = match upstream.kind() {
                 ProviderType::OpenAi => [AUTHORIZATION, API_KEY],
@@ -106,6 +109,23 @@ fn callers_key(caller: &HeaderMap) -> Option<&str> {
     match value.split_once(' ') {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => Some(key),
         _ => Some(value),
+    }
+}
+
+/// Gives a translated answer those of the provider's headers that an OpenAI client reads.
+pub fn carry_over(provider: &HeaderMap, notes: &Notes, answer: &mut HeaderMap) {
+    static RETRY: [HeaderName; 3] = [RETRY_AFTER, name("retry-after-ms"), name("x-should-retry")];
+    static REQUEST_ID: [HeaderName; 2] = [name("request-id"), name("x-amzn-requestid")];
+    copy(provider, &RETRY, answer);
+    if let Some((_, id)) = named(provider, &REQUEST_ID).next() {
+        answer.insert("x-request-id", id.clone());
+    }
+    let ignored = Vec::from_iter(notes.ignored.iter().copied()).join(", ");
+    if let Some(ignored) = HeaderValue::try_from(ignored)
+        .ok()
+        .filter(|it| !it.is_empty())
+    {
+        answer.insert("x-cachecar-ignored", ignored);
     }
 }
 

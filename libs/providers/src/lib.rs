@@ -5,6 +5,7 @@
 //! ```
 
 mod additions;
+mod aws;
 mod body;
 mod breakers;
 mod call;
@@ -13,13 +14,15 @@ mod fault;
 mod headers;
 mod observe;
 mod pass_through;
+mod plan;
 mod preamble;
 mod retry;
 mod route;
+mod translate;
 mod upstream;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use cachecar_core::{Answer, ApiError, Body, Endpoint, Health, Models, Request};
@@ -54,6 +57,7 @@ pub enum Attempt {
 impl Providers {
     /// A provider whose settings are those in `previous` keeps its connections and breakers.
     pub fn new(config: &Config, mut tls: rustls::ClientConfig, previous: Option<&Self>) -> Self {
+        LazyLock::force(&plan::IS_ALLOWED);
         tls.alpn_protocols.clear();
         let tls = Arc::new(tls);
         let upstreams = config.spec.providers.iter().map(|provider| {

@@ -17,6 +17,7 @@ use crate::Target;
 pub struct Metrics {
     provider: KeyValue,
     attempts: Counter<u64>,
+    plans: Counter<u64>,
 }
 
 impl Metrics {
@@ -25,6 +26,10 @@ impl Metrics {
         let counter = |name, text| meter.u64_counter(name).with_description(text).build();
         Self {
             provider: KeyValue::new("provider", provider.clone()),
+            plans: counter(
+                "cachecar.prompt_cache.plans",
+                "Decisions of the prompt-cache planner.",
+            ),
             attempts: counter(
                 "cachecar.attempts",
                 "Tries of a provider, retries included.",
@@ -33,8 +38,15 @@ impl Metrics {
     }
 
     pub fn attempt(&self, result: &'static str) {
-        let labels = [self.provider.clone(), KeyValue::new("result", result)];
-        self.attempts.add(1, &labels);
+        self.attempts.add(1, &self.labels(result));
+    }
+
+    pub fn plan(&self, result: &'static str) {
+        self.plans.add(1, &self.labels(result));
+    }
+
+    fn labels(&self, result: &'static str) -> [KeyValue; 2] {
+        [self.provider.clone(), KeyValue::new("result", result)]
     }
 }
 

@@ -89,6 +89,8 @@ impl Target {
         write("model", self.model.as_bytes());
         match &upstream.credential {
             Credential::Own(..) | Credential::Unusable(_) => {}
+            Credential::Pod(_, token) => write("credential", token.as_bytes()),
+            Credential::Aws(aws) => write("credential", aws.identity.as_bytes()),
             Credential::Callers => {
                 for (_, value) in headers::named(&request.headers, &headers::CREDENTIALS) {
                     write("credential", value.as_bytes());

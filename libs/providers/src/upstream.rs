@@ -11,10 +11,12 @@ use http::{HeaderName, HeaderValue, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use crate::additions::Refusals;
+use crate::aws::{self, Aws};
 use crate::breakers::Breakers;
 use crate::client::Client;
 use crate::headers;
 use crate::observe::Metrics;
+use crate::plan::Objects;
 
 /// All that an [`Upstream`] is built from.
 #[derive(PartialEq)]
@@ -56,11 +58,15 @@ pub struct Upstream {
     pub client: Client,
     pub breakers: Breakers,
     pub refusals: Refusals,
+    pub objects: Objects,
     pub metrics: Metrics,
 }
 
 pub enum Credential {
     Own(HeaderName, HeaderValue),
+    /// A Bedrock API key from the environment.
+    Pod(HeaderName, HeaderValue),
+    Aws(Aws),
     Callers,
     /// Why the configured key can't be used. The caller's never stands in for it.
     Unusable(&'static str),
@@ -70,7 +76,15 @@ impl Upstream {
     pub fn new(settings: Settings, tls: Arc<rustls::ClientConfig>) -> Self {
         let provider = &settings.provider;
         let name: Arc<str> = provider.name.as_str().into();
+        let client = Client::new(tls, settings.failover.connect_timeout());
         let credential = match (&provider.api_key, &settings.api_key) {
+            (None, _) if let Some(region) = &provider.region => {
+                let key = aws::variable("AWS_BEARER_TOKEN_BEDROCK");
+                match key.and_then(|key| key_header(provider, &key)) {
+                    Some((name, value)) => Credential::Pod(name, value),
+                    None => Credential::Aws(Aws::new(region, client.clone())),
+                }
+            }
             (None, _) => Credential::Callers,
             (Some(_), None) => Credential::Unusable("its Secret is missing or unlabelled"),
             (Some(_), Some(key)) => match key_header(provider, key.expose()) {
@@ -85,9 +99,10 @@ impl Upstream {
             base_url: base_url(provider),
             credential,
             keyed_headers: built_in.chain(extra).collect(),
-            client: Client::new(tls, settings.failover.connect_timeout()),
+            client,
             breakers: Breakers::new(settings.failover.breaker.unwrap_or_default()),
             refusals: Refusals::default(),
+            objects: Objects::default(),
             metrics: Metrics::new(&name),
             name,
             settings,

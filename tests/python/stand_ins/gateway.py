@@ -1,0 +1,46 @@
+"""A gateway in front of the stand-ins, and the `openai` SDK in front of that."""
+
+import json
+
+import openai
+
+from .bedrock import REGION
+from .script import Json
+
+TRANSLATED = ["claude", "bedrock", "gemini"]
+# Each provider has a virtual model of its own name.
+MODELS = {
+    "claude": "claude-sonnet-5",
+    "bedrock": "us.anthropic.claude-sonnet-5-v1:0",
+    "gemini": "gemini-3.5-flash",
+    "main": "gpt-5.6",
+}
+
+
+def manifest(url: str, bedrock_has_key: bool = True, **models: str) -> str:
+    key = {"apiKey": {"secretKeyRef": {"name": "llm", "key": "key"}}}
+    aws = {"region": REGION, **(key if bedrock_has_key else {})}
+    spec: Json = {
+        "providers": [
+            {"name": "main", "type": "openai", "baseUrl": f"{url}/v1", **key},
+            {"name": "claude", "type": "anthropic", "baseUrl": url, **key},
+            {"name": "bedrock", "type": "bedrock", "baseUrl": url, **aws},
+            {"name": "gemini", "type": "gemini", "baseUrl": url, **key},
+        ],
+        "models": [
+            {"name": name, "targets": [{"provider": name, "model": model}]}
+            for name, model in (MODELS | models).items()
+        ],
+        "failover": {"retries": 0},
+    }
+    config = {"apiVersion": "cachecar.dev/v1alpha1", "kind": "CacheConfig", "metadata": {"name": "default"}}
+    labelled = {"name": "llm", "labels": {"cachecar.dev/secret": "true"}}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": labelled, "stringData": {"key": "own-key"}}
+    return f"{json.dumps({**config, 'spec': spec})}\n---\n{json.dumps(secret)}\n"
+
+
+def client(url: str) -> openai.OpenAI:
+    """It validates every answer against its types."""
+    return openai.OpenAI(
+        base_url=f"{url}/v1", api_key="callers-key", max_retries=0, _strict_response_validation=True
+    )

@@ -1,0 +1,83 @@
+"""One loopback server for all the stand-ins, told apart by their paths."""
+
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from openai.types.chat import CompletionCreateParams
+from openai.types.responses import ResponseCreateParams
+
+from . import bedrock, claude, gemini
+from .script import Answer, Call, Reply
+from .typed import check
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.calls: list[Call] = []
+        self.script: list[Answer] = []
+        # Fixed replies by path, for the sources of AWS credentials.
+        self.pages: dict[str, Reply] = {}
+        self.faults: list[str] = []
+
+    def reply(self, call: Call) -> Reply:
+        self.calls.append(call)
+        if page := self.pages.get(call.path.split("?")[0]):
+            return page
+        if call.path == "/v1beta/cachedContents":
+            return gemini.create(call)
+        answer = self.script.pop(0) if self.script else Answer()
+        if call.path == "/v1/messages":
+            return claude.reply(call, answer)
+        if call.path.startswith("/model/"):
+            return bedrock.reply(call, answer)
+        if call.path.startswith("/v1beta/"):
+            return gemini.reply(call, answer)
+        types = {"/v1/chat/completions": CompletionCreateParams, "/v1/responses": ResponseCreateParams}
+        check(call.json, types[call.path])
+        return Reply.json(200, {"choices": [], "output": []})
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: StandIn
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            reply = self.server.reply(Call(self.command, self.path, headers, body))
+        except Exception:  # noqa: BLE001 (each SDK has its own errors)
+            self.server.faults.append(traceback.format_exc())
+            reply = Reply.json(400, {"error": {"message": "the stand-in refuses this request"}})
+        self.send_response(reply.status)
+        self.send_header("content-type", reply.content_type)
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        # Pieces that end anywhere, even inside a character.
+        data = b"".join(reply.chunks)
+        pieces = [data[start : start + 61] for start in range(0, len(data), 61)]
+        with suppress(ConnectionError):
+            self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""]))
+
+    do_GET = do_PUT = do_POST
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+@contextmanager
+def running() -> Iterator[StandIn]:
+    """Fails at the end if any request broke a provider's rules."""
+    with StandIn() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+    assert not server.faults, "\n".join(server.faults)
