@@ -77,3 +77,26 @@ networkPolicy:
   # Namespaces that deny ingress by default. Each gets a policy that lets the operator and
   # `metricsFrom` reach the sidecars' ops port.
   sidecarNamespaces: []
+
+# PodMonitors and alerts need the Prometheus operator's definitions. Each `labels` is what your
+# Prometheus or Grafana selects that object by.
+monitoring:
+  # Where these objects go. Empty: the release's namespace.
+  namespace: ""
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+    # For the sidecars' series.
+    metricRelabelings: []
+  alerts:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Where you host the runbook.
+    runbookUrl: docs/runbook.md
+  dashboards:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+    annotations: {}

@@ -1,8 +1,12 @@
 //! What an SRE sees: OTLP, `/metrics`, logs, and the chart's dashboards and alerts.
 
+mod chart;
+mod dashboards;
 mod export;
 mod metrics;
 mod outage;
+mod scene;
+mod traces;
 
 use cachecar_tests::collector::Collector;
 use cachecar_tests::gateway::Gateway;

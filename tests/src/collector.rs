@@ -4,7 +4,7 @@
 mod decoded;
 
 use std::io::Read;
-use std::net::SocketAddr;
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::{Request, State};
@@ -50,7 +50,11 @@ struct Shared {
 
 impl Collector {
     pub fn start() -> Self {
-        Self::serve("http", Server::builder())
+        Self::start_on(Ipv4Addr::LOCALHOST)
+    }
+
+    pub fn start_on(ip: Ipv4Addr) -> Self {
+        Self::serve("http", ip, Server::builder())
     }
 
     /// With `mutual`, a client must show the same certificate. Both are PEM.
@@ -59,16 +63,17 @@ impl Collector {
         if mutual {
             tls = tls.client_ca_root(Certificate::from_pem(certificate));
         }
-        Self::serve("https", Server::builder().tls_config(tls).unwrap())
+        let server = Server::builder().tls_config(tls).unwrap();
+        Self::serve("https", Ipv4Addr::LOCALHOST, server)
     }
 
-    fn serve(scheme: &str, server: Server) -> Self {
+    fn serve(scheme: &str, ip: Ipv4Addr, server: Server) -> Self {
         use logs::logs_service_server::LogsServiceServer;
         use metrics::metrics_service_server::MetricsServiceServer;
         use trace::trace_service_server::TraceServiceServer;
 
         let shared = Shared::default();
-        let incoming = TcpIncoming::bind(SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        let incoming = TcpIncoming::bind((ip, 0).into()).unwrap();
         let url = format!("{scheme}://{}", incoming.local_addr().unwrap());
         let app = Routes::new(TraceServiceServer::new(shared.clone()).accept_compressed(Gzip))
             .add_service(MetricsServiceServer::new(shared.clone()).accept_compressed(Gzip))
