@@ -57,7 +57,7 @@ pub struct Row {
     pub sums: Sums,
 }
 
-/// Costs are of all the requests, and `saved_*` is the part of them that hits did not incur.
+/// Of all the requests; `saved_*` is the part that falls to hits, and `spent_*` the rest.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Sums {
@@ -70,8 +70,10 @@ pub struct Sums {
     pub cache_write_tokens: i64,
     pub input_cost: f64,
     pub output_cost: f64,
-    pub saved_input_cost: f64,
-    pub saved_output_cost: f64,
+    pub spent_input_cost: f64,
+    pub spent_output_cost: f64,
+    pub saved_cost: f64,
+    pub saved_tokens: i64,
     pub priced: i64,
     pub unpriced: i64,
     pub shed: i64,
@@ -215,8 +217,10 @@ impl Query {
                 sum(cache_write_tokens) AS cache_write_tokens,
                 sum(input_cost) AS input_cost,
                 sum(output_cost) AS output_cost,
-                sum(CASE WHEN {IS_HIT} THEN input_cost ELSE 0 END) AS saved_input_cost,
-                sum(CASE WHEN {IS_HIT} THEN output_cost ELSE 0 END) AS saved_output_cost,
+                sum(CASE WHEN {IS_HIT} THEN 0 ELSE input_cost END) AS spent_input_cost,
+                sum(CASE WHEN {IS_HIT} THEN 0 ELSE output_cost END) AS spent_output_cost,
+                sum(CASE WHEN {IS_HIT} THEN input_cost + output_cost ELSE 0 END) AS saved_cost,
+                sum(CASE WHEN {IS_HIT} THEN input_tokens + output_tokens ELSE 0 END) AS saved_tokens,
                 sum(priced) AS priced,
                 sum(unpriced) AS unpriced,
                 sum(shed) AS shed,

@@ -40,7 +40,7 @@ pub fn overview(series: &[(String, Sums)]) -> Value {
             "total_input_tokens": all.input_tokens,
             "total_output_tokens": all.output_tokens,
             "total_tokens": all.tokens(),
-            "total_saved_cost": all.money(all.saved_cost()),
+            "total_saved_cost": all.money(all.saved_cost),
         },
         "daily": daily.collect::<Value>(),
     })
@@ -69,8 +69,8 @@ pub fn user_path(row: &Row) -> Value {
 /// Counts include hits, and costs never do.
 pub fn session(row: &Row) -> Value {
     let spent = Sums {
-        input_cost: (row.sums.input_cost - row.sums.saved_input_cost).max(0.0),
-        output_cost: (row.sums.output_cost - row.sums.saved_output_cost).max(0.0),
+        input_cost: row.sums.spent_input_cost,
+        output_cost: row.sums.spent_output_cost,
         ..row.sums
     };
     let fields = json!({"session_id": row.session_id, "user_path": row.user_path});
@@ -179,17 +179,14 @@ fn hits(sums: &Sums) -> Value {
     json!({
         "exact_hits": sums.exact_hits,
         "semantic_hits": sums.semantic_hits,
-        "saved_cost": sums.money(sums.saved_cost()),
+        "saved_tokens": sums.saved_tokens,
+        "saved_cost": sums.money(sums.saved_cost),
     })
 }
 
 impl Sums {
     fn tokens(&self) -> i64 {
         self.input_tokens + self.output_tokens
-    }
-
-    fn saved_cost(&self) -> f64 {
-        self.saved_input_cost + self.saved_output_cost
     }
 
     /// Null if no request had a price. Ten digits leave out the noise of adding binary fractions.
@@ -211,8 +208,10 @@ impl Sum for Sums {
             cache_write_tokens: a.cache_write_tokens + b.cache_write_tokens,
             input_cost: a.input_cost + b.input_cost,
             output_cost: a.output_cost + b.output_cost,
-            saved_input_cost: a.saved_input_cost + b.saved_input_cost,
-            saved_output_cost: a.saved_output_cost + b.saved_output_cost,
+            spent_input_cost: a.spent_input_cost + b.spent_input_cost,
+            spent_output_cost: a.spent_output_cost + b.spent_output_cost,
+            saved_cost: a.saved_cost + b.saved_cost,
+            saved_tokens: a.saved_tokens + b.saved_tokens,
             priced: a.priced + b.priced,
             unpriced: a.unpriced + b.unpriced,
             shed: a.shed + b.shed,

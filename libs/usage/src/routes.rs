@@ -92,6 +92,9 @@ impl Ledger {
             "server_time": Timestamp::from_second(query.now).ok(),
             "scope": query.settings.store.reach(),
             "usage": merge([dates, report::summary(&sums)]),
+            // GoModel's clients read these. cachecar enforces neither.
+            "budgets": [],
+            "rate_limits": [],
         });
         Ok(body.to_string().into())
     }

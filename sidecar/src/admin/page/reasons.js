@@ -1,0 +1,64 @@
+// Why requests missed, and why answers were not stored.
+
+import { count, h, mark, note, share, show } from "./view.js";
+
+/** @typedef {{outcome: string, reason: string, requests: number}} Reason */
+
+/** A reason that is not here is shown by its code. */
+const MEANINGS = new Map([
+  ["absent", "Not asked before"],
+  ["no_neighbour", "Nothing similar was asked before"],
+  ["different_words", "A similar question differed in a word that counts"],
+  ["expired", "The entry had expired"],
+  ["stale", "The entry was too old for the caller"],
+  ["purged", "The entry was purged"],
+  ["shadow", "Would have hit, but the tier is in shadow mode"],
+  ["store_down", "A store did not answer"],
+  ["embedder_down", "The embedder did not answer"],
+  ["no_cache", "The caller asked for a fresh answer"],
+  ["no_store", "The caller asked that nothing be stored"],
+  ["workflow", "The workflow turns caching off"],
+  ["provider_state", "It depends on state at the provider"],
+  ["server_tool", "The provider runs a tool for it"],
+  ["remote_content", "It refers to a file or URL"],
+  ["background", "It runs in the background"],
+  ["invalid_request", "The request was malformed"],
+  ["guardrail_blocked", "A guardrail blocked it"],
+  ["guardrail_answered", "A guardrail answered it"],
+  ["client_left", "The caller left"],
+  ["status", "The answer was an error"],
+  ["failover", "A backup model answered"],
+  ["token_limit", "Cut at a token limit that the request did not set"],
+  ["bad_tool_arguments", "Tool arguments were not JSON"],
+  ["unfinished", "Filtered, refused or paused"],
+  ["unreadable", "It could not be read"],
+  ["cut", "The stream broke off"],
+  ["error_in_answer", "The provider reported an error inside it"],
+  ["too_large", "Larger than an entry may be"],
+  ["buffer_full", "No room to record it"],
+  ["abandoned", "Every caller left"],
+]);
+
+/** @param {{outcomes: Reason[], not_stored: Reason[]}} reasons */
+export function showReasons({ outcomes, not_stored }) {
+  const missed = outcomes.filter(({ outcome }) => !outcome.endsWith("_hit"));
+  show("missed", ...list(missed, "No request missed in this period."));
+  show("not-stored", ...list(not_stored, "No answer was kept out of the cache in this period."));
+}
+
+/**
+ * @param {Reason[]} reasons
+ * @param {string} ifEmpty
+ */
+function list(reasons, ifEmpty) {
+  const total = reasons.reduce((sum, { requests }) => sum + requests, 0);
+  const lines = reasons.map(({ outcome, reason, requests }) =>
+    h(
+      "div.reason",
+      h("span", MEANINGS.get(reason) ?? outcome, h("code", reason)),
+      h("span", count(requests)),
+      h("span.meter", mark(share(requests, total))),
+    ),
+  );
+  return lines.length > 0 ? lines : [note(ifEmpty)];
+}

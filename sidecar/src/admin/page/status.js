@@ -1,0 +1,85 @@
+// What this pod is running: its config, guardrails, stores and subscriptions.
+
+import { get } from "./api.js";
+import { clipped, h, note, show, table, time } from "./view.js";
+
+/**
+ * @typedef {{name: string, up: boolean}} Health
+ * @typedef {{kind: string, name: string}} ChainName
+ * @typedef {ChainName & {state: string, steps: {phase: string, name: string, type: string}[]}} Chain
+ * @typedef {{name: string | null, fingerprint: string | null, chains: ChainName[]}} Workflow
+ * @typedef {{id: string, state: string, refreshedAt: string | null, error: string | null}} Account
+ * @typedef {{volume: {up: boolean, error: string | null} | null, accounts: Account[]}} Subscriptions
+ */
+
+/** Fetches it all, and returns a function that draws it and gives what is wrong. */
+export async function loadStatus() {
+  const [status, subscriptions] = await Promise.all([get("status"), get("subscriptions")]);
+  return () => {
+    const name = `${status.scope.namespace}/${status.scope.name}`;
+    document.title = `${name} · cachecar`;
+    show("identity", h("span", name), h("code.note", `revision ${status.revision}`));
+    show("version", `cachecar ${status.version}`);
+    show("stores", health(status.stores));
+    show("targets", health(status.targets));
+    showGuardrails(status.guardrails);
+    showSubscriptions(subscriptions);
+    return status.refused ? [`The newest config was refused: ${status.refused.reason}`] : [];
+  };
+}
+
+/** @param {Health[]} parts */
+function health(parts) {
+  const chips = parts.map(({ name, up }) =>
+    h(up ? "span.chip.good" : "span.chip.bad", `${name}: ${up ? "up" : "down"}`),
+  );
+  return chips.length > 0 ? h("div.chips", ...chips) : note("None in use yet.");
+}
+
+/** @param {{workflows: Workflow[], chains: Chain[]}} guardrails */
+function showGuardrails({ workflows, chains }) {
+  const others = workflows.length > 1 ? "All other requests" : "All requests";
+  const drawn = workflows.map((workflow) => {
+    const applying = workflow.chains.flatMap(({ kind, name }) =>
+      chains.filter((chain) => chain.kind === kind && chain.name === name),
+    );
+    const fingerprint = h("code.note", workflow.fingerprint?.slice(0, 12) ?? "");
+    fingerprint.title = `Fingerprint ${workflow.fingerprint}`;
+    const title = h("p", workflow.name === null ? others : `Workflow ${workflow.name}`, fingerprint);
+    return h(
+      "div.workflow",
+      title,
+      ...(applying.length > 0 ? applying.map(steps) : [h("div", note("No chain."))]),
+    );
+  });
+  show("guardrails", ...drawn);
+}
+
+/** @param {Chain} chain */
+function steps({ kind, name, state, steps }) {
+  const warnings = new Map([
+    ["lastGood", h("span.chip.warn", "broken or missing: its last good version runs")],
+    ["unavailable", h("span.chip.bad", "unavailable: its requests are refused")],
+  ]);
+  return h(
+    "div.chips",
+    h("span.note", `${kind === "ClusterGuardrailChain" ? "Cluster chain" : "Chain"} ${name}`),
+    warnings.get(state) ?? "",
+    ...steps.map((step) => h("span.chip", `${step.name} `, h("span.note", `${step.phase} · ${step.type}`))),
+  );
+}
+
+/** @param {Subscriptions} subscriptions */
+function showSubscriptions({ volume, accounts }) {
+  const drawn = table(
+    accounts,
+    {
+      Account: (it) => clipped(it.id),
+      State: (it) => h(it.state === "ready" && !it.error ? "span.chip.good" : "span.chip.warn", it.state),
+      Refreshed: (it) => (it.refreshedAt ? time(it.refreshedAt) : "never"),
+      Problem: (it) => clipped(it.error ?? ""),
+    },
+    "None configured.",
+  );
+  show("subscriptions", volume?.up === false ? h("p.bad", `The volume is down: ${volume.error}`) : "", drawn);
+}
