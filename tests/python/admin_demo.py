@@ -1,0 +1,216 @@
+"""A gateway with every part of the admin page in use, in front of a stand-in provider.
+
+Run as a script, it makes up a month of traffic and takes the picture in docs/admin.png.
+"""
+
+import base64
+import json
+import random
+import sqlite3
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import servers
+from playwright.sync_api import Browser, sync_playwright
+
+KEY = "demo-key"
+NODES = {
+    "/clash": b"proxies:\n- {name: a, type: trojan, server: a.example, port: 443, password: p}\n",
+    "/v2ray": base64.b64encode(b"trojan://p@a.example:443#a\n"),
+}
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """A provider of answers, vectors and subscriptions, and a web site that is not the gateway."""
+
+    def do_GET(self) -> None:
+        self.reply(200, NODES.get(self.path, b"<title>Another site</title>"), "text/html")
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        answer: dict[str, Any]
+        if self.path.endswith("/embeddings"):
+            words = random.Random(zlib.crc32(str(request["input"]).lower().replace("?", "").encode()))
+            answer = {"data": [{"index": 0, "embedding": [words.gauss() for _ in range(64)]}]}
+        else:
+            text = request["messages"][-1]["content"]
+            if "fail" in text and request["model"] == "large" or "wrong" in text:
+                return self.reply(500 if "fail" in text else 400, b'{"error": {"message": "no"}}')
+            ending = "length" if "essay" in text else "stop"
+            choice = {
+                "index": 0,
+                "message": {"role": "assistant", "content": "Yes."},
+                "finish_reason": ending,
+            }
+            answer = {"choices": [choice], "usage": {"prompt_tokens": 20_000, "completion_tokens": 1_000}}
+        self.reply(200, json.dumps(answer).encode())
+
+    def reply(self, status: int, body: bytes, kind: str = "application/json") -> None:
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+@contextmanager
+def stand_in() -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def manifest(origin: str, folder: Path, with_key: bool = True) -> str:
+    admin = "admin: {key: {secretKeyRef: {name: demo, key: key}}}" if with_key else ""
+    return f"""
+apiVersion: cachecar.dev/v1alpha1
+kind: CacheConfig
+metadata: {{name: demo}}
+spec:
+  {admin}
+  providers:
+  - {{name: main, type: openai, baseUrl: "{origin}/v1"}}
+  - {{name: backup, type: openai, baseUrl: "{origin}/v1"}}
+  models:
+  - {{name: smart, targets: [{{provider: main, model: large}}, {{provider: backup, model: medium}}]}}
+  prices:
+  - {{model: large, input: 5, output: 25}}
+  - {{model: medium, input: 3, output: 15}}
+  - {{model: small, input: 1, output: 5}}
+  guardrailChain: baseline
+  workflows: [{{name: legal, match: {{userPath: /legal}}, guardrailChain: strict, cache: false}}]
+  semantic: {{embedder: {{remote: {{provider: main, model: vectors}}, timeout: 30s}}}}
+  usage: {{sqlite: {{path: {folder}/usage.sqlite}}}}
+  subscriptions:
+    path: {folder}
+    volumeTimeout: 30s
+    accounts:
+    - id: alice
+      clash: {{url: "{origin}/clash"}}
+      v2ray: {{url: "{origin}/v2ray"}}
+      token: {{secretKeyRef: {{name: demo, key: key}}}}
+---
+apiVersion: cachecar.dev/v1alpha1
+kind: GuardrailChain
+metadata: {{name: baseline}}
+spec:
+  prompt: [{{name: people, pii: {{entities: [email]}}}}]
+  response: [{{name: keys, block: {{pattern: 'sk-\\w{{20,}}'}}}}]
+---
+apiVersion: cachecar.dev/v1alpha1
+kind: GuardrailChain
+metadata: {{name: strict}}
+spec:
+  prompt:
+  - {{name: tone, systemPrompt: {{content: Be brief.}}}}
+  - {{name: deals, block: {{words: [merger]}}}}
+  response: [{{name: codenames, replace: {{pattern: 'Project \\w+', with: "[redacted]"}}}}]
+---
+apiVersion: v1
+kind: Secret
+metadata: {{name: demo, labels: {{cachecar.dev/secret: "true"}}}}
+stringData: {{key: {KEY}}}
+"""
+
+
+def call(
+    url: str, body: object = None, headers: Mapping[str, str] | None = None, method: str | None = None
+) -> tuple[int, Any, bytes]:
+    """Returns the status, headers and body, also of a refusal."""
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"content-type": "application/json", **(headers or {})}
+    try:
+        response = urllib.request.urlopen(urllib.request.Request(url, data, headers, method=method))
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        return response.status, response.headers, response.read()
+
+
+def admin(
+    gateway: servers.Gateway, path: str, body: object = None, method: str | None = None
+) -> tuple[int, Any, bytes]:
+    return call(gateway.ops_url + path, body, {"authorization": f"Bearer {KEY}"}, method)
+
+
+def ask(gateway: servers.Gateway, text: str, model: str = "small", **headers: str) -> str:
+    """Returns `X-Cache`. `x_user_path` is sent as `x-user-path`, and so on."""
+    body = {"model": model, "messages": [{"role": "user", "content": text}]}
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return str(call(f"{gateway.url}/v1/chat/completions", body, named)[1]["x-cache"])
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    """Debian's Chromium. It resolves no name but `rebound.test`, which stands for a hostile DNS."""
+    rules = "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path="/usr/bin/chromium", args=[rules, "--no-proxy-server"]
+        )
+
+
+def make_up_a_day(gateway: servers.Gateway, day: int) -> None:
+    chance = random.Random(day)
+    teams = {
+        "/support/chat": ("smart", 30),
+        "/support/triage": ("small", 15),
+        "/search": ("small", 150),
+        "/ci/evals": ("medium", 8),
+        "/legal": ("smart", 40),
+    }
+    # The cache warms up, and is flushed on day 17.
+    if day == 17:
+        admin(gateway, "/admin/purge", {"all": True})
+    for _ in range(int((260 + 7 * day) * chance.uniform(0.85, 1.15) * (0.5 if day % 7 in (3, 4) else 1))):
+        [path] = chance.choices(list(teams), [8, 4, 5, 2, 1])
+        model, variety = teams[path]
+        usual = f"How do I fix error {int(chance.expovariate(1 / variety / 4))} in {path}"
+        rare = f"What about order {chance.randrange(10**9)}"
+        texts = [usual, usual + "?", rare, f"fail {rare}", f"wrong {rare}", f"essay {rare}", "The merger"]
+        [text] = chance.choices(texts, [66, 12, 17, 0.6, 1, 1.4, 2])
+        [control] = chance.choices(["", "no-cache"], [50, 1])
+        session = f"s-{chance.randrange(16**4):04x}"
+        ask(gateway, text, model, x_user_path=path, x_session_id=session, cache_control=control)
+    admin(gateway, "/admin/usage/summary")
+
+
+def make_up_a_month(gateway: servers.Gateway, database: Path) -> None:
+    """Sends each day's requests now, and then moves their totals back in time."""
+    for day in range(30):
+        make_up_a_day(gateway, day)
+        today = int(time.time()) // 86400 * 86400
+        with closing(sqlite3.connect(database)) as connection, connection:
+            move = "UPDATE cachecar_usage_totals SET starts = starts - ? WHERE starts >= ?"
+            connection.execute(move, [(29 - day) * 86400, today])
+
+
+def take_picture(file: Path) -> None:
+    with TemporaryDirectory() as folder, stand_in() as origin, chromium() as browser:
+        spec = manifest(origin, Path(folder), with_key=False)
+        with servers.gateway(spec) as gateway:
+            make_up_a_month(gateway, Path(folder, "usage.sqlite"))
+            page = browser.new_page(viewport={"width": 1360, "height": 900})
+            page.goto(f"{gateway.ops_url}/admin/")
+            page.locator("#log table").wait_for()
+            page.screenshot(path=file, full_page=True)
+
+
+if __name__ == "__main__":
+    take_picture(Path(sys.argv[1]) if sys.argv[1:] else servers.ROOT / "docs/admin.png")
