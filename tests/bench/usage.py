@@ -11,7 +11,6 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -68,7 +67,9 @@ def postgres() -> Iterator[Store]:
         subprocess.run([*user, *initdb, folder], check=True, stdout=subprocess.DEVNULL)
         server = ["postgres", "-D", folder, "-h", "127.0.0.1", "-k", "", "-p", port]
         with servers.running([*rig.ON_LOAD_CORE, *user, *server]) as process:
-            while subprocess.run(["pg_isready", "-qd", url]).returncode and process.poll() is None:
+            while (
+                subprocess.run(["pg_isready", "-qd", url], check=False).returncode and process.poll() is None
+            ):
                 time.sleep(0.05)
             yield Store(f"{{postgres: {{url: '{url}'}}}}", run)
 
