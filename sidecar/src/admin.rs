@@ -3,6 +3,7 @@
 mod access;
 mod difference;
 pub mod explain;
+mod page;
 pub mod purge;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub fn routes(gateway: Arc<Gateway>) -> Router {
         .merge(gateway.subscriptions.admin_routes())
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .route_layer(middleware::from_fn_with_state(gateway, access::guard))
+        .merge(page::routes())
 }
 
 async fn status(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Failure> {

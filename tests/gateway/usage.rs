@@ -20,7 +20,7 @@ fn priced(provider: &Provider, usage: &str) -> String {
 async fn ask(gateway: &Gateway, [user_path, session, model, text]: [&str; 4]) -> Seen {
     let request = gateway.post(CHAT, &with(chat(text), json!({"model": model})));
     let request = request.header("x-user-path", user_path);
-    request.header("x-session-id", session).seen().await
+    request.header("x-session-id", session.as_bytes()).seen().await
 }
 
 async fn report(gateway: &Gateway, path: &str) -> Value {
@@ -44,7 +44,11 @@ fn pick(value: &Value, names: &str) -> Value {
     match value.as_array() {
         Some(items) => items.iter().map(|item| pick(item, names)).collect(),
         None => {
-            let field = |name| value.get(name).unwrap_or_else(|| panic!("no {name} in {value}"));
+            let field = |name| {
+                value
+                    .get(name)
+                    .unwrap_or_else(|| panic!("no {name} in {value}"))
+            };
             names.split(' ').map(|name| field(name).clone()).collect()
         }
     }

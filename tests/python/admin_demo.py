@@ -178,10 +178,10 @@ def make_up_a_day(gateway: servers.Gateway, day: int) -> None:
     # The cache warms up, and is flushed on day 17.
     if day == 17:
         admin(gateway, "/admin/purge", {"all": True})
-    for _ in range(int((260 + 7 * day) * chance.uniform(0.85, 1.15) * (0.5 if day % 7 in (3, 4) else 1))):
+    for _ in range(int((110 + 3 * day) * chance.uniform(0.85, 1.15) * (0.5 if day % 7 in (3, 4) else 1))):
         [path] = chance.choices(list(teams), [8, 4, 5, 2, 1])
         model, variety = teams[path]
-        usual = f"How do I fix error {int(chance.expovariate(1 / variety / 4))} in {path}"
+        usual = f"How do I fix error {int(chance.expovariate(1 / variety / 2))} in {path}"
         rare = f"What about order {chance.randrange(10**9)}"
         texts = [usual, usual + "?", rare, f"fail {rare}", f"wrong {rare}", f"essay {rare}", "The merger"]
         [text] = chance.choices(texts, [66, 12, 17, 0.6, 1, 1.4, 2])

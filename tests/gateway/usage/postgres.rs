@@ -85,11 +85,14 @@ async fn a_batch_whose_commit_was_never_acknowledged_counts_once() {
     let cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
     let batches = "SELECT batch FROM cachecar_usage_writers";
     let mut sent = 1;
-    eventually("a batch is in and its writer has not been told", async || {
-        gateway.chat("again").await;
-        sent += 1;
-        !postgres.sql(cut).await.is_empty() && postgres.sql(batches).await != "1"
-    })
+    eventually(
+        "a batch is in and its writer has not been told",
+        async || {
+            gateway.chat("again").await;
+            sent += 1;
+            !postgres.sql(cut).await.is_empty() && postgres.sql(batches).await != "1"
+        },
+    )
     .await;
     standby("").await;
 
@@ -137,5 +140,8 @@ async fn usage_waits_for_a_missing_secret_and_only_a_compatible_schema_is_used()
     postgres.sql(&upgrade("99, 99")).await;
     let outdated = Gateway::start(&manifest).await;
     let refused = outdated.ops_get("/admin/usage/summary").await;
-    assert!(refused.body_text().contains("schema version 99"), "{refused:?}");
+    assert!(
+        refused.body_text().contains("schema version 99"),
+        "{refused:?}"
+    );
 }

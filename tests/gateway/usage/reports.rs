@@ -53,8 +53,14 @@ async fn totals_are_provider_spend(gateway: &Gateway) {
         total_input_cost total_output_cost total_cost unpriced_requests";
     for (filter, expected) in [
         ("", json!([3, 30, 15, 45, 0.02, 0.04, 0.06, 1])),
-        ("cache_mode=cached", json!([2, 20, 10, 30, 0.02, 0.04, 0.06, 0])),
-        ("cache_mode=all", json!([5, 50, 25, 75, 0.04, 0.08, 0.12, 1])),
+        (
+            "cache_mode=cached",
+            json!([2, 20, 10, 30, 0.02, 0.04, 0.06, 0]),
+        ),
+        (
+            "cache_mode=all",
+            json!([5, 50, 25, 75, 0.04, 0.08, 0.12, 1]),
+        ),
         ("model=free", json!([1, 10, 5, 15, null, null, null, 1])),
     ] {
         let summary = report(gateway, &format!("usage/summary?{filter}")).await;
@@ -63,7 +69,10 @@ async fn totals_are_provider_spend(gateway: &Gateway) {
 
     let overview = report(gateway, "cache/overview?cache_mode=uncached").await;
     let fields = "total_hits exact_hits semantic_hits total_tokens total_saved_cost";
-    assert_eq!(pick(&overview["summary"], fields), json!([2, 2, 0, 30, 0.06]));
+    assert_eq!(
+        pick(&overview["summary"], fields),
+        json!([2, 2, 0, 30, 0.06])
+    );
     assert_eq!(total(&overview["daily"], "hits"), 2.0);
     assert_eq!(total(&overview["daily"], "saved_cost"), 0.06);
     for interval in ["minutely", "hourly", "daily", "weekly", "monthly", "yearly"] {
@@ -106,10 +115,18 @@ async fn filters_choose_requests(gateway: &Gateway) {
 async fn lists_group_requests(gateway: &Gateway) {
     let models = report(gateway, "usage/models").await;
     assert_eq!(
-        pick(&models, "model provider provider_name input_tokens total_cost"),
-        json!([["m", "openai", "main", 20, 0.06], ["free", "openai", "main", 10, null]])
+        pick(
+            &models,
+            "model provider provider_name input_tokens total_cost"
+        ),
+        json!([
+            ["m", "openai", "main", 20, 0.06],
+            ["free", "openai", "main", 10, null]
+        ])
     );
-    let paths = gateway.ops_get("/admin/usage/user-paths?cache_mode=all&limit=1").await;
+    let paths = gateway
+        .ops_get("/admin/usage/user-paths?cache_mode=all&limit=1")
+        .await;
     assert_eq!(paths.header("x-total-count"), "4");
     let fields = pick(&paths.json(), "user_path requests exact_hits saved_cost");
     assert_eq!(fields, json!([["/team/a/ann", 2, 1, 0.03]]));
@@ -120,7 +137,10 @@ async fn lists_group_requests(gateway: &Gateway) {
         let sessions = pick(&sessions, "session_id requests total_tokens total_cost");
         let mut sessions = sessions.as_array().unwrap().clone();
         sessions.sort_by_key(Value::to_string);
-        assert_eq!(sessions, [json!(["s1", 2, 30, 0.03]), json!(["s2", 1, 15, 0.0])]);
+        assert_eq!(
+            sessions,
+            [json!(["s1", 2, 30, 0.03]), json!(["s2", 1, 15, 0.0])]
+        );
     }
 }
 
@@ -128,8 +148,14 @@ async fn the_log_pages_and_searches(gateway: &Gateway) {
     let page = report(gateway, "usage/log?cache_mode=all&limit=2&offset=1").await;
     assert_eq!(pick(&page, "total limit offset"), json!([5, 2, 1]));
     assert_eq!(
-        pick(&page["entries"], "user_path session_id cache_type total_cost"),
-        json!([["/team/a/anne", null, null, 0.03], ["/team/a/ann/bot", "s2", "exact", 0.03]])
+        pick(
+            &page["entries"],
+            "user_path session_id cache_type total_cost"
+        ),
+        json!([
+            ["/team/a/anne", null, null, 0.03],
+            ["/team/a/ann/bot", "s2", "exact", 0.03]
+        ])
     );
     let beyond = report(gateway, "usage/log?limit=999&offset=9").await;
     assert_eq!(pick(&beyond, "entries total limit"), json!([[], 3, 200]));
@@ -205,9 +231,12 @@ async fn the_providers_prompt_cache_is_counted_and_priced() {
     let prices = "prices: [{model: 'm*', input: 1000, cacheRead: 100, output: 4000}]";
     let gateway = Gateway::start(&config(&provider, prices)).await;
     let details = json!({"cached_tokens": 80});
-    let usage = json!({"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details});
+    let usage =
+        json!({"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details});
     provider.script([Reply::json(200, json!({"choices": [], "usage": usage}))]);
-    gateway.call(CHAT, &with(chat("long"), json!({"model": "m-2"}))).await;
+    gateway
+        .call(CHAT, &with(chat("long"), json!({"model": "m-2"})))
+        .await;
 
     let summary = report(&gateway, "usage/summary").await;
     let fields = "uncached_input_tokens cached_input_tokens total_input_cost";
@@ -219,7 +248,12 @@ async fn a_caller_sees_its_own_subtree_and_no_other() {
     let provider = Provider::start().await;
     let manifest = priced(&provider, "{}");
     let gateway = Gateway::start_with(&manifest, |it| it.args(["--user-path", "/team"])).await;
-    for (path, text) in [("/team/a", "1"), ("/team/a/x", "2"), ("/team/a", "1"), ("/team/b", "3")] {
+    for (path, text) in [
+        ("/team/a", "1"),
+        ("/team/a/x", "2"),
+        ("/team/a", "1"),
+        ("/team/b", "3"),
+    ] {
         ask(&gateway, [path, "", "m", text]).await;
     }
     let own = |path: &str, query: &str| {
@@ -260,7 +294,9 @@ async fn a_bad_parameter_is_refused_by_name() {
         "userpath=/a",
         "search=a",
     ] {
-        let seen = gateway.ops_get(&format!("/admin/usage/daily?{query}")).await;
+        let seen = gateway
+            .ops_get(&format!("/admin/usage/daily?{query}"))
+            .await;
         assert_eq!(seen.status, 400, "{query}");
         let name = query.split('=').next();
         assert_eq!(seen.json()["error"]["param"].as_str(), name, "{query}");

@@ -64,7 +64,11 @@ async fn a_path_that_cannot_be_written_is_reported_and_fails_no_request() {
     let gateway = Gateway::start(&manifest).await;
     assert_eq!(gateway.chat("hello").await.status, 200);
     eventually("the store is down", async || !is_up(&gateway).await).await;
-    assert!(gateway.logs().contains("cannot open cachecar.yaml/usage.sqlite"));
+    assert!(
+        gateway
+            .logs()
+            .contains("cannot open cachecar.yaml/usage.sqlite")
+    );
 
     let manifest = priced(&provider, "{sqlite: {path: new/usage.sqlite}}");
     gateway.reload(&manifest).await;

@@ -84,9 +84,13 @@ components:
           type: array
           items:
             type: object
-            required: [name, fingerprint, chains]
+            required: [name, match, fingerprint, chains, exact, semantic, ttl]
             properties:
               name: {type: [string, "null"], description: Null for requests that match no workflow.}
+              match: {type: [object, "null"], description: As in the CacheConfig.}
+              exact: {type: boolean}
+              semantic: {type: boolean}
+              ttl: *maybe_text
               fingerprint: *maybe_text
               chains:
                 type: array
@@ -105,8 +109,8 @@ components:
                 type: array
                 items:
                   type: object
-                  required: [phase, name, type]
-                  properties: {phase: *text, name: *text, type: *text}
+                  required: [phase, name, type, mode]
+                  properties: {phase: *text, name: *text, type: *text, mode: *text}
 
     Question:
       type: object
