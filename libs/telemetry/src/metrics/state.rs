@@ -95,9 +95,7 @@ static GAUGES: [Gauge; 7] = [
         name: "cachecar.build.info",
         unit: "",
         description: "1, labelled with the release.",
-        observe: |_, gauge| {
-            gauge.observe(1, &[KeyValue::new("version", env!("CARGO_PKG_VERSION"))]);
-        },
+        observe: |_, gauge| info(gauge, &[("version", env!("CARGO_PKG_VERSION"))]),
     },
     Gauge {
         name: "cachecar.start_time",
@@ -111,11 +109,7 @@ static GAUGES: [Gauge; 7] = [
         description: "1, labelled with the config and the revision that are loaded.",
         observe: |current, gauge| {
             if let Some(revision) = &current.revision {
-                let labels = [
-                    KeyValue::new("name", current.name.clone()),
-                    KeyValue::new("revision", revision.clone()),
-                ];
-                gauge.observe(1, &labels);
+                info(gauge, &[("name", &current.name), ("revision", revision)]);
             }
         },
     },
@@ -126,11 +120,10 @@ static GAUGES: [Gauge; 7] = [
         observe: |current, gauge| {
             for (workflow, fingerprint) in &current.fingerprints {
                 let workflow = workflow.as_deref().unwrap_or("(default)");
-                let labels = [
-                    KeyValue::new("workflow", workflow.to_owned()),
-                    KeyValue::new("fingerprint", fingerprint.clone()),
-                ];
-                gauge.observe(1, &labels);
+                info(
+                    gauge,
+                    &[("workflow", workflow), ("fingerprint", fingerprint)],
+                );
             }
         },
     },
@@ -165,3 +158,9 @@ static GAUGES: [Gauge; 7] = [
         },
     },
 ];
+
+/// A series whose labels are its message.
+fn info(gauge: &dyn AsyncInstrument<u64>, labels: &[(&'static str, &str)]) {
+    let owned = |&(key, value): &(&'static str, &str)| KeyValue::new(key, value.to_owned());
+    gauge.observe(1, &Vec::from_iter(labels.iter().map(owned)));
+}
