@@ -151,6 +151,8 @@ def test_scalars_keep_their_text_and_their_quotes(serve, panel, tmp_path):
     [
         ("type: select, proxies: [9x, DIRECT]", ["REJECT", "DIRECT"]),
         ("type: url-test, proxies: [9x, local]", ["REJECT"]),
+        ("type: fallback, proxies: [Outer, DIRECT]", ["Outer"]),
+        ("type: fallback, proxies: [Inner, HK, DIRECT]", ["Inner", "HK", "DIRECT"]),
         ("type: select, proxies: [9x], use: [remote]", ["REJECT"]),
         ("type: select, proxies: [9x, HK], exclude-filter: HK", ["REJECT", "HK"]),
         ("type: url-test, include-all: true, exclude-type: Shadowsocks|Direct", ["REJECT"]),
@@ -163,7 +165,10 @@ def test_a_group_that_loses_its_nodes_never_goes_direct(serve, panel, tmp_path, 
     panel.clash = f"""
         proxies: [{{name: HK, type: ss}}, {{name: 9x, type: vmess}}, {{name: local, type: direct}}]
         proxy-providers: {{remote: {{type: http, url: "https://nodes.test"}}}}
-        proxy-groups: [{{name: G, {group}}}]"""
+        proxy-groups:
+          - {{name: G, {group}}}
+          - {{name: Outer, type: select, proxies: [Inner]}}
+          - {{name: Inner, type: select, proxies: [9x]}}"""
     assert yaml.safe_load(filtered(serve, panel, tmp_path))["proxy-groups"][0].get("proxies") == members
 
 

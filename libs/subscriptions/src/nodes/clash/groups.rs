@@ -49,6 +49,7 @@ pub fn clean(before: &Node<'_>, after: &mut Node<'_>, gone: &Removed<'_>) -> Res
     };
     if let Some(groups) = after.get_mut("proxy-groups") {
         groups.edit(|_, group| original.clean(group));
+        original.close_fallbacks(groups);
     }
     Ok(())
 }
@@ -94,6 +95,40 @@ impl Original<'_> {
                 // A person may still choose `DIRECT`, but a health check must not.
                 members.retain(|_| kind(group) == "select");
                 reject(group, members, selector.excludes(REJECT, "reject"));
+            }
+        }
+    }
+
+    /// Takes the direct members out of each group that has nothing else left but emptied groups.
+    fn close_fallbacks(&self, groups: &mut Node<'_>) {
+        let rejects = |group: &Node<'_>| {
+            let first = group.items_at("proxies").first();
+            first.and_then(Node::text) == Some(REJECT)
+        };
+        let mut emptied: HashSet<_> = (groups.items().iter())
+            .filter(|group| rejects(group) && !rejects(self.by_name[name(group)]))
+            .map(|group| name(group).to_owned())
+            .collect();
+        for _ in 0..DEEPEST_GROUP {
+            let known = emptied.len();
+            groups.edit(|_, group| {
+                let is_emptied = |it: &Node<'_>| it.text().is_some_and(|it| emptied.contains(it));
+                let members = group.items_at("proxies");
+                let is_select = kind(group) == "select";
+                if members.first().is_some_and(is_emptied)
+                    && (is_select
+                        || members
+                            .iter()
+                            .all(|it| is_emptied(it) || self.goes_direct(it)))
+                {
+                    if let Some(members) = group.get_mut("proxies") {
+                        members.retain(|_, member| is_select || is_emptied(member));
+                    }
+                    emptied.insert(name(group).to_owned());
+                }
+            });
+            if emptied.len() == known {
+                break;
             }
         }
     }

@@ -36,7 +36,7 @@ pub fn rule_target(rule: &str) -> Option<Range<usize>> {
     let mut fields = fields(rule);
     match rule[fields.next()?].to_ascii_uppercase().as_str() {
         "SUB-RULE" => None,
-        "MATCH" | "FINAL" => fields.next(),
+        "MATCH" | "FINAL" => fields.find(|at| !at.is_empty()),
         // Their payload can hold commas.
         kind if matches!(kind, "AND" | "OR" | "NOT") || kind.ends_with("-REGEX") => fields
             .filter(|at| !matches!(&rule[at.clone()], "no-resolve" | "src"))
