@@ -32,7 +32,7 @@ EVERYTHING = {
         {"role": "system", "content": "Be brief."},
         {"role": "developer", "content": [text("Be kind.")]},
         {"role": "user", "content": [text("What?"), text(""), image(f"data:image/png;base64,{PNG}")]},
-        {"role": "assistant", "content": "", "tool_calls": [CALL]},
+        {"role": "assistant", "content": "\n", "tool_calls": [CALL]},
         {"role": "tool", "tool_call_id": "call_1", "content": "A cat."},
         {"role": "user", "content": "Sure?"},
     ],
@@ -159,6 +159,13 @@ def test_structured_output_parses_into_a_class(sdk, stand_in, model):
     completion = sdk.chat.completions.parse(model=model, messages=HELLO, response_format=Animal, tools=tools)
     assert completion.choices[0].message.parsed == Animal(legs=4)
     assert b"legs" in stand_in.calls[0].body
+
+
+@pytest.mark.parametrize("model", TRANSLATED)
+def test_a_schemas_description_is_carried(sdk, stand_in, model):
+    format = {"type": "json_schema", "json_schema": {"name": "n", "description": "Why", "schema": SCHEMA}}
+    body = sent(sdk, stand_in, model, messages=HELLO, response_format=format)
+    assert '"description": "Why"' in json.dumps(body)
 
 
 @pytest.mark.parametrize("model", TRANSLATED)

@@ -117,8 +117,14 @@ impl<'a> Call<'a> {
             // One caller's exhausted quota says nothing about another's.
             429 if matches!(credential, Credential::Callers) && self.caller.is_some() => {}
             _ if retry::is_failure(answer.status) => breakers.failed(target, answer.status),
-            // The app chose neither this backup's key nor its model.
-            401 | 403 | 404 if self.is_backup => {}
+            // The app chose neither this backup's key nor its model, and should try again later.
+            401 | 403 | 404 if self.is_backup => {
+                let message = format!("the backup {target} answered {}", answer.status);
+                let error = ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message);
+                return Attempt::Failed(error.to_answer(request.endpoint.api()));
+            }
+            // It was written for another API, so the next backup may well take it.
+            400 if self.is_backup && !self.upstream().speaks(request.endpoint) => {}
             _ => {
                 breakers.succeeded(target.model());
                 return Attempt::Answered {

@@ -58,7 +58,12 @@ def reply(call: Call, answer: Answer) -> Reply:
 
 
 def _events(message: Json, answer: Answer) -> list[Json]:
-    start = {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
+    start: Json = {
+        **message,
+        "content": [],
+        "stop_reason": None,
+        "usage": {**message["usage"], "output_tokens": 1},
+    }
     events: list[Json] = [{"type": "message_start", "message": start}]
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":

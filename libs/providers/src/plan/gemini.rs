@@ -36,7 +36,33 @@ type Name = Shared<BoxFuture<'static, Option<Arc<str>>>>;
 
 /// The objects of one provider, by the hash of their model, credential and content.
 #[derive(Default)]
-pub struct Objects(Mutex<HashMap<Key, (Name, Instant)>>);
+pub struct Objects(Mutex<HashMap<Key, Object>>);
+
+struct Object {
+    name: Name,
+    until: Instant,
+    is_reused: bool,
+}
+
+impl Object {
+    fn new(name: Name, life: Duration) -> Self {
+        Self {
+            name,
+            until: Instant::now() + life,
+            is_reused: false,
+        }
+    }
+
+    fn reuse(&mut self) -> Name {
+        self.is_reused = true;
+        self.name.clone()
+    }
+
+    /// Keeps requests from making this object again for a while.
+    fn failed() -> Self {
+        Self::new(std::future::ready(None).boxed().shared(), BACK_OFF)
+    }
+}
 
 /// One way to cut a request: the head and this many turns go into an object.
 #[derive(Clone, Copy)]
@@ -117,9 +143,9 @@ impl Objects {
         let longest = *cuts.last().ok_or("too_short")?;
         let now = Instant::now();
         let mut objects = self.0.lock();
-        objects.retain(|_, (_, until)| *until > now);
+        objects.retain(|_, object| object.until > now);
         let mut live = cuts.iter().rev();
-        let live = live.find_map(|cut| Some((*cut, objects.get(&cut.key)?.0.clone())));
+        let live = live.find_map(|cut| Some((*cut, objects.get_mut(&cut.key)?.reuse())));
         let uncached = longest.size - live.as_ref().map_or(0, |(cut, _)| cut.size);
         if !support.is_reached_by(uncached) {
             return live.ok_or("too_short");
@@ -128,24 +154,23 @@ impl Objects {
             return live.ok_or("failed");
         }
         let name = create(longest);
-        objects.insert(longest.key, (name.clone(), now + TTL - MARGIN));
+        objects.insert(longest.key, Object::new(name.clone(), TTL - MARGIN));
         Ok((longest, name))
     }
 
     /// After a request that named an object failed with this status.
     pub fn failed(&self, key: Key, status: StatusCode) {
+        let mut objects = self.0.lock();
+        let Some(object) = objects.get_mut(&key) else {
+            return;
+        };
         match status.as_u16() {
             // It has gone, so the next request makes another.
-            403 | 404 => drop(self.0.lock().remove(&key)),
+            403 | 404 if object.is_reused => drop(objects.remove(&key)),
             // The provider's trouble, not the object's.
             408 | 429 | 500.. => {}
-            _ => self.back_off(key),
+            _ => *object = Object::failed(),
         }
-    }
-
-    fn back_off(&self, key: Key) {
-        let none = std::future::ready(None).boxed().shared();
-        self.0.lock().insert(key, (none, Instant::now() + BACK_OFF));
     }
 }
 
@@ -187,7 +212,7 @@ async fn create(target: Target, headers: HeaderMap, object: Bytes, key: Key) -> 
         .ok()
         .flatten();
     if name.is_none() {
-        upstream.objects.back_off(key);
+        upstream.objects.0.lock().insert(key, Object::failed());
     }
     name
 }

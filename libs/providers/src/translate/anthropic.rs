@@ -4,7 +4,7 @@ mod answer;
 
 pub use answer::{event, stop_reason, whole};
 
-use super::chat::{Block, Chat, Content, Format, Tool, ToolChoice, join};
+use super::chat::{Block, Chat, Content, Format, Tool, ToolChoice, described, join};
 use super::doc::{Doc, object};
 use super::{Refusal, refuse};
 
@@ -19,7 +19,9 @@ pub fn request<'a>(chat: Chat<'a>, model: &'a str) -> Result<Doc<'a>, Refusal> {
     let format = match chat.format {
         Format::Text => Doc::Absent,
         Format::AnyJson => return refuse("response_format", "JSON output needs a schema there"),
-        Format::Schema { schema, .. } => object! {"type": "json_schema", "schema": schema},
+        Format::Schema { about, schema } => {
+            object! {"type": "json_schema", "schema": described(about, schema)?}
+        }
     };
     let options = object! {
         "model": model,

@@ -242,6 +242,29 @@ fn tool_choice(choice: Node<'_>) -> Result<ToolChoice<'_>, Refusal> {
     })
 }
 
+/// A schema with the description that chat keeps beside it, for an API that has no such place.
+pub fn described<'a>(about: Node<'a>, schema: Node<'a>) -> Result<Doc<'a>, Refusal> {
+    let Some(description) = about.get("description").filter(|text| !text.is("")) else {
+        return Ok(schema.into());
+    };
+    match schema.members().find(|(name, _)| name.is("description")) {
+        Some((_, own)) if own.raw() == description.raw() => Ok(schema.into()),
+        None if schema.members().next().is_some() => {
+            let parts = [
+                br#"{"description":"#,
+                description.raw(),
+                b",",
+                &schema.raw()[1..],
+            ];
+            Ok(Doc::Raw(parts.concat().into()))
+        }
+        _ => refuse(
+            "response_format.json_schema.description",
+            "it must be inside the schema there",
+        ),
+    }
+}
+
 fn format(format: Node<'_>) -> Result<Format<'_>, Refusal> {
     let about = format.get("json_schema");
     match (

@@ -8,7 +8,9 @@ use cachecar_core::json::Node;
 
 pub use answer::pieces;
 
-use super::chat::{Block, Chat, Content, Format, NO_EQUIVALENT, Role, ToolChoice, Turn, join};
+use super::chat::{
+    Block, Chat, Content, Format, NO_EQUIVALENT, Role, ToolChoice, Turn, described, join,
+};
 use super::doc::{Doc, object};
 use super::{Refusal, refuse};
 
@@ -146,7 +148,7 @@ fn generation_config<'a>(chat: &Chat<'a>, is_early: bool) -> Result<Doc<'a>, Ref
     let (is_json, schema) = match chat.format {
         Format::Text => (false, None),
         Format::AnyJson => (true, None),
-        Format::Schema { schema, .. } => (true, Some(schema)),
+        Format::Schema { about, schema } => (true, Some(described(about, schema)?)),
     };
     let effort = field("reasoning_effort").map(|effort| thinking(effort, is_early));
     Ok(object! {

@@ -134,6 +134,11 @@ impl Reader {
             let content = Content::Result { id, blocks, at };
             return Ok(vec![Block { content, mark }]);
         }
+        if role == Some(Role::Assistant) {
+            // Models often write a bare newline before a tool call, and Claude refuses it back.
+            let is_blank = |text: Node<'_>| text.as_str().is_some_and(|it| it.trim().is_empty());
+            blocks.retain(|block| !matches!(block.content, Content::Text(text) if is_blank(text)));
+        }
         blocks.extend(message.get("refusal").and_then(|words| text(words, None)));
         for (at, call) in items(message, at, "tool_calls")? {
             blocks.push(self.call(call, &at)?);
