@@ -3,6 +3,7 @@
 //! One failure opens a breaker, so that a request pays for one deadline and not for one per
 //! command. Only the background task connects and probes.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,11 +80,16 @@ impl Link {
             return None;
         }
         let deadline = self.settings.deadline;
-        timeout(deadline, call).await.unwrap_or_else(|_| {
-            self.reachable
-                .failed(format_args!("no answer within {deadline:?}"));
-            None
-        })
+        let mut call = pin!(call);
+        // In two parts, so that a pod that was itself throttled has time to read the reply.
+        for tenths in [9, 1] {
+            if let Ok(result) = timeout(deadline / 10 * tenths, &mut call).await {
+                return result;
+            }
+        }
+        let cause = format_args!("no answer within {deadline:?}");
+        self.reachable.failed(cause);
+        None
     }
 
     /// Waits for the first attempt to connect, and for no later one.
