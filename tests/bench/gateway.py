@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import rig
 import servers
-from rig import CHAT, ON_LOAD_CORE, ON_SUBJECT_CORE
+from rig import CHAT, ON_SUBJECT_CORE
 
 ROUNDS = 3
 STREAMS = 5000
@@ -32,15 +32,6 @@ def nginx(provider: str, caches: bool) -> AbstractContextManager[rig.Nginx]:
         location += " proxy_cache answers; proxy_cache_methods POST; proxy_cache_valid 1h;"
         location += ' proxy_cache_key "$request_uri|$http_authorization|$request_body";'
     return rig.nginx(location, ON_SUBJECT_CORE, preamble)
-
-
-@contextmanager
-def redis() -> Iterator[str]:
-    port = servers.free_port()
-    command = [*ON_LOAD_CORE, "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with servers.running(command):
-        time.sleep(0.5)
-        yield f"redis://127.0.0.1:{port}"
 
 
 def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
@@ -79,11 +70,11 @@ def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
 
 
 def throughput() -> None:
-    with redis() as url:
+    with rig.redis() as redis:
         rows = [
             race("Memory hit, JSON", stream=False, hits=True),
             race("Memory hit, SSE", stream=True, hits=True),
-            race("Redis hit", False, True, f"  exact: {{maxMemory: 0, redis: {{url: '{url}'}}}}\n"),
+            race("Redis hit", False, True, f"  exact: {{maxMemory: 0, redis: {{url: '{redis.url}'}}}}\n"),
             race(
                 f"Miss, stored in {CACHE_MIB} MiB", False, False, f"  exact: {{maxMemory: {CACHE_MIB}Mi}}\n"
             ),

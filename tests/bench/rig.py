@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -94,6 +95,21 @@ def instant_provider(stream: bool = False) -> Iterator[str]:
     kind = "text/event-stream" if stream else "application/json"
     with nginx(f"default_type {kind}; return 200 '{chat_answer(stream)}';", ON_LOAD_CORE) as server:
         yield server.url
+
+
+@dataclass(frozen=True)
+class Redis:
+    url: str
+    pid: int
+
+
+@contextmanager
+def redis() -> Iterator[Redis]:
+    port = servers.free_port()
+    command = [*ON_LOAD_CORE, "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with servers.running(command) as server:
+        time.sleep(0.5)
+        yield Redis(f"redis://127.0.0.1:{port}", server.pid)
 
 
 @dataclass(frozen=True)
