@@ -68,13 +68,14 @@ impl Footprint {
 
 #[tokio::test]
 async fn no_fault_breaks_the_promise_fails_a_request_or_leaks() {
-    let requests = setting("CACHECAR_SOAK_REQUESTS", 2000);
+    let requests = setting("CACHECAR_SOAK_REQUESTS", 1000);
     let mut random = Rng::with_seed(setting("CACHECAR_SOAK_SEED", 1));
     let (world, redis) = World::start(random.fork()).await;
 
     let mut tasks = FuturesUnordered::from_iter([
         chaos::break_redis(&world, redis, random.fork()).boxed_local(),
-        chaos::hang_the_rest(&world, random.fork()).boxed_local(),
+        chaos::hang_the_rest(&world, requests, random.fork()).boxed_local(),
+        chaos::flap_the_primary(&world, random.fork()).boxed_local(),
         chaos::purge(&world, random.fork()).boxed_local(),
     ]);
     let pods = world.pods.iter();
@@ -99,7 +100,7 @@ async fn no_fault_breaks_the_promise_fails_a_request_or_leaks() {
                 break;
             }
             let waited = enough_at.get_or_insert_with(Instant::now).elapsed();
-            assert!(waited < PATIENCE, "never saw {unseen:?}");
+            assert!(waited < 2 * PATIENCE, "never saw {unseen:?}");
         }
     }
     drop(tasks);

@@ -142,11 +142,15 @@ mod tests {
     }
 
     #[test]
-    fn expired_entries_give_their_room_back() {
+    fn entries_that_have_expired_or_come_from_the_future_give_their_room_back() {
         let memory = memory(10_000);
         memory.insert(&Entry {
             ttl: Duration::ZERO,
             ..entry(1, "")
+        });
+        memory.insert(&Entry {
+            stored_at: SystemTime::now() + Duration::from_hours(1),
+            ..entry(3, "")
         });
         *memory.next_expiry.lock() = Instant::now();
         memory.insert(&entry(2, ""));

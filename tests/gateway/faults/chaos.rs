@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cachecar_tests::redis::Redis;
+use cachecar_tests::redis::{Cable, Redis};
 use fastrand::Rng;
 use serde_json::json;
 use tokio::time::sleep;
@@ -10,8 +10,9 @@ use tokio::time::sleep;
 use super::world::{Pod, World, manifest};
 
 const FAULT: Duration = Duration::from_millis(1200);
-/// Long enough for a breaker to close.
+/// Long enough for Redis's breaker to close, and for the semantic tier's.
 const CALM: Duration = Duration::from_millis(1800);
+const LONG_CALM: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -74,22 +75,33 @@ for _, name in ipairs(redis.call('KEYS', '*')) do
   end
 end";
 
-/// Hangs each of the other dependencies in turn, and flaps the primary provider.
-pub async fn hang_the_rest(world: &World, mut random: Rng) {
+/// Hangs the other dependencies, in an order that overlaps them.
+pub async fn hang_the_rest(world: &World, requests: u64, mut random: Rng) {
     loop {
+        sleep(LONG_CALM).await;
         let mut cables = world.cables.each_ref();
-        random.shuffle(&mut cables);
-        for cable in cables {
-            sleep(CALM - Duration::from_millis(200)).await;
-            for is_down in [true, false, true, false] {
-                world.ledger.lock().unwrap().primary_is_down = is_down;
-                sleep(Duration::from_millis(50)).await;
+        for change in [Cable::stall, Cable::mend] {
+            random.shuffle(&mut cables);
+            for cable in cables {
+                change(cable);
+                sleep(FAULT / 2).await;
             }
-            cable.stall();
-            sleep(FAULT).await;
-            cable.mend();
         }
         world.saw("rounds of hangs");
+        // A slow machine gets the calm that it needs to show a semantic hit.
+        if world.count("requests") >= requests {
+            return std::future::pending().await;
+        }
+    }
+}
+
+pub async fn flap_the_primary(world: &World, mut random: Rng) {
+    loop {
+        sleep(CALM).await;
+        for is_down in [true, false, true, false] {
+            world.ledger.lock().unwrap().primary_is_down = is_down;
+            sleep(Duration::from_millis(random.u64(20..100))).await;
+        }
     }
 }
 

@@ -137,10 +137,10 @@ fn template(primary: &Provider, backup: &Provider, redis: &Redis, ports: [u16; 4
         prices: [{{model: m, input: $VERSION}}]
         exact: {{ttl: {TTL:?}, maxMemory: 1Mi, redis: {{url: '{redis}'}}}}
         semantic:
-          embedder: {{remote: {{provider: embedder, model: e}}, timeout: 300ms}}
+          embedder: {{remote: {{provider: embedder, model: e}}, timeout: 1s}}
           store:
             pgvector: {{url: 'postgres://postgres@{vectors}/postgres'}}
-            timeout: 300ms
+            timeout: 1s
             sweepInterval: 5s
         usage: {{postgres: {{url: 'postgres://postgres@{usage}/postgres'}}}}
         telemetry: {{otlp: {{endpoint: 'http://{collector}', metricsInterval: 1s}}, sampleRatio: 0.1}}
