@@ -20,7 +20,10 @@ fn priced(provider: &Provider, usage: &str) -> String {
 async fn ask(gateway: &Gateway, [user_path, session, model, text]: [&str; 4]) -> Seen {
     let request = gateway.post(CHAT, &with(chat(text), json!({"model": model})));
     let request = request.header("x-user-path", user_path);
-    request.header("x-session-id", session.as_bytes()).seen().await
+    request
+        .header("x-session-id", session.as_bytes())
+        .seen()
+        .await
 }
 
 async fn report(gateway: &Gateway, path: &str) -> Value {

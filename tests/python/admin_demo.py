@@ -206,6 +206,7 @@ def take_picture(file: Path) -> None:
         spec = manifest(origin, Path(folder), with_key=False)
         with servers.gateway(spec) as gateway:
             make_up_a_month(gateway, Path(folder, "usage.sqlite"))
+            admin(gateway, "/admin/subscriptions/alice/refresh", method="POST")
             page = browser.new_page(viewport={"width": 1360, "height": 900})
             page.goto(f"{gateway.ops_url}/admin/")
             page.locator("#log table").wait_for()

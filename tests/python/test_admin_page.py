@@ -55,11 +55,11 @@ def test_it_shows_what_the_cache_did_and_loads_nothing_from_elsewhere(page, gate
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(f"{gateway.ops_url}/admin")
 
-    expect(page.locator("#tiles strong")).to_have_text(["40%", "0.05", "0.05", "5"])
+    expect(page.locator("#tiles strong")).to_have_text(["40.0%", "0.05", "0.05", "5"])
     expect(page.locator("#tiles")).to_contain_text("This pod only")
     expect(page.locator("#missed")).to_contain_text("The workflow turns caching off")
     expect(page.locator("#not-stored")).to_contain_text("token_limit")
-    expect(rows(page, "models")).to_have_text([re.compile("small.*50%"), re.compile("unpriced.*no price")])
+    expect(rows(page, "models")).to_have_text([re.compile("small.*50.0%"), re.compile("unpriced.*no price")])
     expect(rows(page, "paths").locator("button")).to_have_text(["/shop", "/legal"])
     expect(page.locator(".workflow", has_text="Workflow legal")).to_contain_text("codenames")
     expect(page.locator(".workflow", has_text="All other requests")).to_contain_text("Chain baseline")

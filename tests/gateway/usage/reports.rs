@@ -1,5 +1,6 @@
 //! What the reports say. Both stores must say the same.
 
+use cachecar_tests::eventually;
 use cachecar_tests::gateway::{Gateway, SendExt};
 use cachecar_tests::manifests::config;
 use cachecar_tests::postgres::Postgres;
@@ -200,6 +201,41 @@ async fn every_endpoint_is_counted_streamed_or_not_and_a_hit_names_its_entry() {
             assert_eq!(pick(&log["entries"], fields), expected);
         }
     }
+}
+
+#[tokio::test]
+async fn a_semantic_hit_names_the_entry_that_was_served() {
+    let provider = Provider::start().await;
+    provider.always(|call| match &*call.path {
+        requests::EMBEDDINGS => Reply::json(
+            200,
+            json!({"data": [{"index": 0, "embedding": [0.6, 0.8]}]}),
+        ),
+        _ => Reply::numbered(),
+    });
+    let semantic = "semantic: {embedder: {remote: {provider: main, model: e}, timeout: 60s}}";
+    let gateway = Gateway::start(&config(&provider, semantic)).await;
+    gateway.chat("How do I reset my password").await;
+    let mut text = "How do I reset my password".to_owned();
+    eventually("a question that differs hits", async || {
+        text.push('?');
+        gateway.chat(&text).await.cache() == "HIT (semantic)"
+    })
+    .await;
+
+    let hit = report(&gateway, "usage/log?cache_mode=cached").await["entries"][0].take();
+    assert_eq!(
+        pick(&hit, "cache_type total_tokens"),
+        json!(["semantic", 15])
+    );
+    let search = format!("usage/log?search={}", hit["cache_key"].as_str().unwrap());
+    assert_eq!(
+        report(&gateway, &search).await["entries"][0]["outcome"],
+        "miss"
+    );
+    let overview = report(&gateway, "cache/overview").await;
+    let fields = "total_hits semantic_hits total_saved_cost";
+    assert_eq!(pick(&overview["summary"], fields), json!([1, 1, null]));
 }
 
 #[tokio::test]

@@ -156,7 +156,10 @@ fn make_room(connection: &Connection, max_size: usize) -> rusqlite::Result<()> {
             let last = format!("SELECT {key} FROM {rows} ORDER BY {key} LIMIT 1 OFFSET ?");
             let delete = format!("DELETE FROM {rows} AND ({key}) <= ({last})");
             let dropped = connection.execute(&delete, [count / 4])?;
-            tracing::debug!(what, dropped, "the usage database reached its maxSize");
+            // The log is meant to turn over, but a report by path or session now misses something.
+            if table == "totals" {
+                tracing::warn!(what, dropped, "the usage database reached its maxSize");
+            }
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 // The two charts over time.
 
-import { compact, count, h, mark, money, note, percent, share, show } from "./view.js";
+import { compact, count, h, mark, money, note, percent, share, show, wholePercent } from "./view.js";
 
 const MINUTE = 60_000;
 const DAY = 1440 * MINUTE;
@@ -39,7 +39,7 @@ export function showCharts(series, resolution) {
     { name: "Exact", color: "exact", value: (it) => share(exact(it), requests(it)) },
     { name: "Semantic", color: "semantic", value: (it) => share(semantic(it), requests(it)) },
   ];
-  show("ratio", ...chart(all, hits, percent, percent, 1));
+  show("ratio", ...chart(all, hits, percent, wholePercent, 1));
 
   const isPriced = cost(series) > 0;
   const [kept, whole, unit] = isPriced ? [saved, cost, ""] : [savedTokens, tokens, " tokens"];

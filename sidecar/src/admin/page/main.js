@@ -12,6 +12,7 @@ const filters = /** @type {HTMLFormElement} */ (byId("filters"));
 const unlock = /** @type {HTMLFormElement} */ (byId("unlock"));
 const fields = [...filters.querySelectorAll("input"), ...filters.querySelectorAll("select")];
 
+let applied = new URLSearchParams();
 let latest = 0;
 let timer = 0;
 
@@ -26,7 +27,7 @@ async function refresh() {
     if (turn !== latest) return;
     problems = drawStatus();
     open();
-    const drawUsage = await loadUsage(Object.fromEntries(new URLSearchParams(location.search)));
+    const drawUsage = await loadUsage(Object.fromEntries(applied));
     if (turn !== latest) return;
     drawUsage();
     main.classList.remove("without-usage");
@@ -54,11 +55,14 @@ function askForKey() {
   unlock.querySelector("input")?.focus();
 }
 
+function chosen() {
+  return new URLSearchParams(fields.filter(({ value }) => value).map(({ name, value }) => [name, value]));
+}
+
 /** The filters live in the address, so that a view can be shared and the back button works. */
 function applyFilters() {
-  const chosen = fields.filter((field) => field.value).map((field) => [field.name, field.value]);
-  const search = `?${new URLSearchParams(chosen)}`;
-  if (search !== location.search) history.pushState(null, "", search);
+  applied = chosen();
+  if (`?${applied}` !== location.search) history.pushState(null, "", `?${applied}`);
   refresh();
 }
 
@@ -66,6 +70,7 @@ function followAddress() {
   const given = new URLSearchParams(location.search);
   filters.reset();
   for (const field of fields) field.value = given.get(field.name) ?? field.value;
+  applied = chosen();
   refresh();
 }
 

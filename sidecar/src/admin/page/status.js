@@ -3,11 +3,15 @@
 import { get } from "./api.js";
 import { clipped, h, note, show, table, time } from "./view.js";
 
+const ACCOUNTS = 8;
+
 /**
  * @typedef {{name: string, up: boolean}} Health
  * @typedef {{kind: string, name: string}} ChainName
- * @typedef {ChainName & {state: string, steps: {phase: string, name: string, type: string}[]}} Chain
- * @typedef {{name: string | null, fingerprint: string | null, chains: ChainName[]}} Workflow
+ * @typedef {ChainName & {state: string, steps: {phase: string, name: string, type: string,
+ *   mode: string}[]}} Chain
+ * @typedef {{name: string | null, match: Record<string, string> | null,
+ *   fingerprint: string | null, chains: ChainName[]}} Workflow
  * @typedef {{id: string, state: string, refreshedAt: string | null, error: string | null}} Account
  * @typedef {{volume: {up: boolean, error: string | null} | null, accounts: Account[]}} Subscriptions
  */
@@ -45,7 +49,9 @@ function showGuardrails({ workflows, chains }) {
     );
     const fingerprint = h("code.note", workflow.fingerprint?.slice(0, 12) ?? "");
     fingerprint.title = `Fingerprint ${workflow.fingerprint}`;
-    const title = h("p", workflow.name === null ? others : `Workflow ${workflow.name}`, fingerprint);
+    const name = workflow.name === null ? others : `Workflow ${workflow.name} `;
+    const match = Object.values(workflow.match ?? {}).join(", ");
+    const title = h("p", h("span", name, h("code.note", match)), fingerprint);
     return h(
       "div.workflow",
       title,
@@ -65,21 +71,32 @@ function steps({ kind, name, state, steps }) {
     "div.chips",
     h("span.note", `${kind === "ClusterGuardrailChain" ? "Cluster chain" : "Chain"} ${name}`),
     warnings.get(state) ?? "",
-    ...steps.map((step) => h("span.chip", `${step.name} `, h("span.note", `${step.phase} · ${step.type}`))),
+    ...steps.map((step) =>
+      h(
+        "span.chip",
+        `${step.name} `,
+        h("span.note", `${step.phase} · ${step.type}`),
+        step.mode === "audit" ? h("span.warn", " audit only") : "",
+      ),
+    ),
   );
 }
 
 /** @param {Subscriptions} subscriptions */
 function showSubscriptions({ volume, accounts }) {
+  const isWell = (/** @type {Account} */ account) => account.state === "ready" && !account.error;
+  const troubledFirst = accounts.toSorted((a, b) => Number(isWell(a)) - Number(isWell(b)));
   const drawn = table(
-    accounts,
+    troubledFirst.slice(0, ACCOUNTS),
     {
       Account: (it) => clipped(it.id),
-      State: (it) => h(it.state === "ready" && !it.error ? "span.chip.good" : "span.chip.warn", it.state),
+      State: (it) => h(isWell(it) ? "span.chip.good" : "span.chip.warn", it.state),
       Refreshed: (it) => (it.refreshedAt ? time(it.refreshedAt) : "never"),
       Problem: (it) => clipped(it.error ?? ""),
     },
     "None configured.",
   );
-  show("subscriptions", volume?.up === false ? h("p.bad", `The volume is down: ${volume.error}`) : "", drawn);
+  const down = volume?.up === false ? h("p.bad", `The volume is down: ${volume.error}`) : "";
+  const more = accounts.length - ACCOUNTS;
+  show("subscriptions", down, drawn, more > 0 ? note(`And ${more} more.`) : "");
 }

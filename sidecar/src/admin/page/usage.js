@@ -85,7 +85,7 @@ function showTiles(summary) {
     tile(
       "Saved",
       money(summary.saved_cost),
-      `${compact(saved_tokens)} tokens${savedShare > 0 ? `, ${percent(savedShare)} of the bill` : ""}`,
+      `${compact(saved_tokens)} tokens${savedShare > 0 ? `, ${percent(savedShare)} off the bill` : ""}`,
     ),
     tile(
       "Provider spend",
@@ -125,12 +125,19 @@ function showGroups(id, rows, heading, filter) {
       [heading]: name,
       "#Requests": (row) => count(row.requests),
       "#Hit ratio": ratio,
-      "#Saved": (row) => money(row.saved_cost),
-      "#Spent": (row) => money(spent(row)),
+      "#Saved": (row) => (row.total_tokens > 0 ? money(row.saved_cost) : ""),
+      "#Spent": (row) => (row.total_tokens > 0 ? money(spent(row)) : ""),
     },
     "No requests in this period.",
   );
   show(id, drawn, rows.length === ROWS ? note(`The ${ROWS} busiest.`) : "");
+}
+
+/** @param {Entry} entry */
+function cost({ outcome, total_tokens, total_cost }) {
+  if (total_tokens === 0) return "";
+  const isSaved = outcome.endsWith("_hit") && total_cost !== null;
+  return isSaved ? h("span.good", `saved ${money(total_cost)}`) : money(total_cost);
 }
 
 /**
@@ -149,7 +156,7 @@ function showLog(entries, { shed_requests, folded_requests }) {
       Path: (it) => clipped(it.user_path),
       Session: (it) => clipped(it.session_id ?? ""),
       "#Tokens": (it) => count(it.total_tokens),
-      "#Cost": (it) => money(it.total_cost),
+      "#Cost": cost,
       "#Took": (it) => `${compact(it.duration_ms)} ms`,
     },
     "The log has no entries in this period.",

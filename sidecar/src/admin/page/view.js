@@ -78,7 +78,8 @@ const format = (options) => new Intl.NumberFormat("en", options).format;
 
 export const count = format({});
 export const compact = format({ notation: "compact", maximumSignificantDigits: 3 });
-export const percent = format({ style: "percent", maximumFractionDigits: 1 });
+export const percent = format({ style: "percent", minimumFractionDigits: 1 });
+export const wholePercent = format({ style: "percent" });
 const cents = format({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const small = format({ maximumSignificantDigits: 2 });
 
