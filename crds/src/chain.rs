@@ -10,6 +10,8 @@ mod pattern;
 mod selector;
 pub mod spec;
 mod step;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

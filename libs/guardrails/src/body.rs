@@ -54,9 +54,13 @@ impl<'a> Body<'a> {
                 Work::Edit { .. } | Work::Block(..) => self.apply_rules(run, group).await?,
                 _ if turn.kind == TurnKind::Again && !self.has_team_edits => {}
                 Work::SystemPrompt(content, placement) => {
+                    let _span = turn.step.span().entered();
                     self.set_system_prompt(run, &turn.step, content, *placement)?;
                 }
-                Work::Judge(..) | Work::Webhook(_) => Box::pin(self.consult(run, turn)).await?,
+                Work::Judge(..) | Work::Webhook(_) => {
+                    let consulting = Box::pin(self.consult(run, turn));
+                    consulting.instrument(turn.step.span()).await?;
+                }
             }
         }
         Ok(self.edited)
@@ -79,7 +83,11 @@ impl<'a> Body<'a> {
             if turn.kind == TurnKind::Again && !self.has_team_edits {
                 continue;
             }
-            if apply_turn(run, turn, &mut found.texts)? {
+            if turn
+                .step
+                .span()
+                .in_scope(|| apply_turn(run, turn, &mut found.texts))?
+            {
                 self.has_team_edits |= !turn.step.is_company_wide;
                 editor = Some(&turn.step);
             }
@@ -128,16 +136,13 @@ impl<'a> Body<'a> {
 
     async fn consult(&mut self, run: &mut Run, turn: &Turn) -> Result<(), Stop> {
         let step = &turn.step;
-        let span = tracing::info_span!(
-            target: "cachecar::trace",
-            "guardrail step",
-            cachecar.guardrail.step = step.name,
-        );
+
         let asking = tokio::time::timeout(step.timeout, self.ask(run, step));
-        let opinion = match asking.instrument(span).await.unwrap_or(Err(Fault::Timeout)) {
+        let opinion = match asking.await.unwrap_or(Err(Fault::Timeout)) {
             Ok(opinion) => opinion,
             Err(fault) => return run.fail(step, fault),
         };
+        run.reached(step);
         if opinion.forbids_storing && !step.is_audit {
             run.veto_cache();
         }

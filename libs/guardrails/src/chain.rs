@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use cachecar_core::json::Node;
+use cachecar_core::json::{Json, Node};
 use cachecar_core::{Answer, ApiError, Key, Request};
 use cachecar_crds::chain::fold_case;
 use http::StatusCode;
-use tracing::Instrument;
 
 use crate::body::{Body, has_token_ids};
 use crate::guard::Guard;
@@ -61,9 +60,7 @@ impl Chain {
         if guard.plan.prompt.is_empty() {
             return Ok(Prompted::Continue(request, guard));
         }
-        let span = tracing::info_span!(target: "cachecar::trace", "prompt guardrails");
-        let checking = check_prompt(&mut guard.run, &guard.plan, &request);
-        match checking.instrument(span).await {
+        match check_prompt(&mut guard.run, &guard.plan, &request).await {
             Ok(edited) => {
                 request.body = edited.unwrap_or(request.body);
                 Ok(Prompted::Continue(request, guard))
@@ -106,11 +103,7 @@ impl Chain {
     }
 }
 
-async fn check_prompt(
-    run: &mut Run,
-    plan: &Plan,
-    request: &Request,
-) -> Result<Option<cachecar_core::json::Json>, Stop> {
+async fn check_prompt(run: &mut Run, plan: &Plan, request: &Request) -> Result<Option<Json>, Stop> {
     if plan.prompt.iter().any(|turn| !turn.step.is_audit) {
         check_spelling(request)?;
     }

@@ -2,6 +2,8 @@
 
 mod entities;
 mod pattern;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::ops::Range;

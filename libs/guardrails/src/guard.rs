@@ -6,9 +6,8 @@ use bytes::Bytes;
 use cachecar_core::json::{Json, quote};
 use cachecar_core::{Answer, ApiError, Body, Events, Request};
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::Value;
-use tracing::Instrument;
 
 use crate::body;
 use crate::plan::{Plan, Turn, TurnKind};
@@ -16,7 +15,7 @@ use crate::run::{Fault, Run, Stop, VETO};
 use crate::stream::{self as streams, Held};
 
 /// Names a step that warned. A stream has it only for steps that ran before its first byte.
-const WARNING: &str = "x-cachecar-guardrail";
+const WARNING: HeaderName = HeaderName::from_static("x-cachecar-guardrail");
 
 /// A request that has passed the prompt phase, and whose answer has yet to pass the others.
 pub struct Guard {
@@ -47,7 +46,9 @@ impl Guard {
     pub fn add_warnings(&self, headers: &mut HeaderMap) {
         for step in &self.run.warnings {
             let warning = format!("warn; step={}", quote(&step.name));
-            headers.extend(HeaderValue::try_from(warning).map(|it| (header_name(), it)));
+            if let Ok(warning) = HeaderValue::try_from(warning) {
+                headers.append(WARNING, warning);
+            }
         }
     }
 
@@ -63,15 +64,15 @@ impl Guard {
             mut headers,
             body,
         } = answer;
-        let span = tracing::info_span!(target: "cachecar::trace", "output guardrails");
+
         let is_stream = matches!(body, Body::Events(_));
         let checked = match body {
             body if turns.is_empty() => Ok(Checked::Ready(body)),
             Body::Whole(bytes) => {
-                let checking = self.whole(request, &turns, bytes, status.is_success());
-                checking.instrument(span).await
+                self.whole(request, &turns, bytes, status.is_success())
+                    .await
             }
-            Body::Events(events) => self.events(request, turns, events).instrument(span).await,
+            Body::Events(events) => self.events(request, turns, events).await,
         };
 
         let body = match checked {
@@ -250,7 +251,7 @@ impl Guard {
                     let fixed = edited.unwrap_or(fixed);
                     return Ok(match is_stream {
                         true => Answer::events(streams::tell(request.endpoint, &fixed)?),
-                        false => Answer::json(http::StatusCode::OK, fixed.bytes().clone()),
+                        false => Answer::json(StatusCode::OK, fixed.bytes().clone()),
                     });
                 }
             }
@@ -282,10 +283,6 @@ impl From<Stop> for Stopped {
     fn from(stop: Stop) -> Self {
         Self::of(stop, None)
     }
-}
-
-fn header_name() -> http::HeaderName {
-    http::HeaderName::from_static(WARNING)
 }
 
 fn to_json(value: &Value) -> Result<Json, ApiError> {

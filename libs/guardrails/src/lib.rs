@@ -18,6 +18,8 @@ mod run;
 mod sieve;
 mod steps;
 mod stream;
+#[cfg(test)]
+mod testing;
 mod texts;
 mod vault;
 

@@ -1,5 +1,6 @@
 //! What one request's steps have decided so far, and the one place that counts and logs it.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use http::StatusCode;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use tokio::sync::Semaphore;
+use tracing::Span;
 
 use crate::plan::{Turn, TurnKind};
 use crate::sieve::{Halt, Pass, Rule};
@@ -195,8 +197,17 @@ impl Run {
         })
     }
 
+    /// Notes that a step's judge or webhook has answered.
+    pub fn reached(&self, step: &Step) {
+        if step.is_failing.swap(false, Ordering::Relaxed) {
+            let (phase, step) = (step.phase.as_str(), step.name.as_str());
+            tracing::info!(phase, step, "a guardrail step works again");
+        }
+    }
+
     fn count_fault(&mut self, step: &Step, fault: Fault, skipped: bool) {
-        if self.count_once(step, "error") {
+        let is_news = !(step.is_remote() && step.is_failing.swap(true, Ordering::Relaxed));
+        if self.count_once(step, "error") && is_news {
             let (phase, step) = (step.phase.as_str(), step.name.as_str());
             tracing::warn!(phase, step, skipped, %fault, "a guardrail step failed");
         }
@@ -240,6 +251,7 @@ impl Run {
             return false;
         }
         self.counted.push(decision);
+        Span::current().record("cachecar.guardrail.action", action);
         let labels = [
             KeyValue::new("phase", step.phase.as_str()),
             KeyValue::new("step", step.name.clone()),

@@ -7,6 +7,8 @@
 mod json;
 mod rule;
 mod scanner;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

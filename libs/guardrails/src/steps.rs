@@ -4,12 +4,15 @@ pub mod judge;
 pub mod system_prompt;
 pub mod webhook;
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use cachecar_core::json::Json;
 use cachecar_crds::chain::spec::{BlockAction, Entity, Mode, OnError, Placement};
 use cachecar_crds::chain::{self, Hide, Phase, Task};
 use cachecar_crds::spec::CacheConfigSpec;
 use regex_syntax::escape;
+use tracing::Span;
 
 use crate::find::{BuildError, Finder, Pattern, shape_of};
 use crate::sieve::{Effect, Rule};
@@ -25,6 +28,8 @@ pub struct Step {
     pub timeout: Duration,
     pub may_be_skipped: bool,
     pub work: Work,
+    /// Whether its judge or webhook failed when last asked. Only a change is logged.
+    pub is_failing: AtomicBool,
 }
 
 pub enum Work {
@@ -52,7 +57,7 @@ pub struct Objection {
 #[derive(Default)]
 pub struct Opinion {
     pub objection: Option<Objection>,
-    pub body: Option<cachecar_core::json::Json>,
+    pub body: Option<Json>,
     pub forbids_storing: bool,
 }
 
@@ -123,7 +128,20 @@ impl Step {
             timeout: step.timeout.0,
             may_be_skipped: step.on_error == OnError::Allow,
             work,
+            is_failing: AtomicBool::new(false),
         })
+    }
+
+    /// A span for one use of this step. What it decides is recorded on the current span.
+    pub fn span(&self) -> Span {
+        tracing::info_span!(
+            target: "cachecar::trace",
+            "guardrail",
+            otel.name = format_args!("guardrail {}", self.name),
+            cachecar.guardrail.phase = self.phase.as_str(),
+            cachecar.guardrail.step = self.name,
+            cachecar.guardrail.action = "allow",
+        )
     }
 
     pub fn owner(&self) -> Owner {

@@ -5,6 +5,8 @@ mod held;
 mod lanes;
 mod live;
 mod tell;
+#[cfg(test)]
+mod tests;
 
 use cachecar_core::ApiError;
 use cachecar_core::sse::Frame;

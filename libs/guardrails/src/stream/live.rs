@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use cachecar_core::json::{Edits, Json, Node};
+use cachecar_core::json::{Edits, Json, Node, quote};
 use cachecar_core::sse::Frame;
 use cachecar_core::{ApiError, Endpoint, Events, Request};
 use futures_util::{StreamExt, stream};
+use tracing::Span;
 
 use super::held::Audit;
 use super::lanes::{self, EVERYTHING, LaneId, Scope};
@@ -62,6 +63,7 @@ pub fn live(run: Run, request: &Request, turns: Vec<Turn>, events: Events) -> Ev
 
 struct Stage {
     turn: Turn,
+    span: Span,
     held: usize,
     /// It has failed and may be skipped, or it only watches and has seen a match.
     is_done: bool,
@@ -69,7 +71,8 @@ struct Stage {
 
 impl Stage {
     fn new(turn: Turn) -> Option<Self> {
-        (!turn.rules().is_empty()).then_some(Self {
+        (!turn.rules().is_empty()).then(|| Self {
+            span: turn.step.span(),
             turn,
             held: 0,
             is_done: false,
@@ -164,6 +167,7 @@ impl Rewriter {
         self.close(&ended, frames)?;
         let has_whole = !whole.is_empty();
         for stage in self.stages.iter().filter(|it| has_whole && !it.is_done) {
+            let _span = stage.span.enter();
             apply_turn(&mut self.run, &stage.turn, &mut whole)?;
         }
 
@@ -226,10 +230,12 @@ impl Rewriter {
         let mut sieves = lane.sieves.iter_mut();
         for Stage {
             turn,
+            span,
             held,
             is_done,
         } in &mut self.stages
         {
+            let _span = span.enter();
             let deadline = Instant::now() + turn.step.timeout;
             for (rule, sieve) in turn.rules().iter().zip(&mut sieves) {
                 let mut pass = self.run.pass(turn, rule, deadline);
@@ -270,7 +276,7 @@ impl Rewriter {
     /// The error to end the stream with, once the company's rules have seen a team's message.
     fn stopped(&mut self, mut stop: Stop) -> ApiError {
         self.run.forbid_storing("guardrail_stopped");
-        let Ok(message) = Json::parse(cachecar_core::json::quote(&stop.error.message)) else {
+        let Ok(message) = Json::parse(quote(&stop.error.message)) else {
             return unreadable();
         };
         let mut texts = Texts::of(message.root(), true).texts;

@@ -1,0 +1,151 @@
+//! Streams that are damaged at random: whatever comes of one, it is no panic and no secret.
+
+use cachecar_core::sse::{Frame, frames};
+use cachecar_core::{Answer, Body, Endpoint, Request};
+use fastrand::Rng;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::{assemble::assemble, tell};
+use crate::{Chain, Prompted, testing};
+
+const SECRET: &str = "hunter2";
+
+fn answer(endpoint: Endpoint) -> Value {
+    let (text, arguments) = (format!("It is {SECRET}"), json!({"key": SECRET}));
+    match endpoint {
+        Endpoint::Chat => {
+            let function = json!({"name": "f", "arguments": arguments.to_string()});
+            let call = json!({"id": "c", "type": "function", "function": function});
+            let message = json!({"role": "assistant", "content": text, "tool_calls": [call]});
+            let choice = json!({
+                "index": 0, "message": message, "logprobs": null, "finish_reason": "tool_calls",
+            });
+            json!({"id": "1", "object": "chat.completion", "choices": [choice], "usage": {"n": 1}})
+        }
+        Endpoint::Messages => json!({
+            "type": "message", "stop_reason": "tool_use", "stop_sequence": null,
+            "usage": {"output_tokens": 5},
+            "content": [
+                {"type": "thinking", "thinking": text, "signature": "c2ln"},
+                {"type": "text", "text": text},
+                {"type": "tool_use", "id": "c", "name": "f", "input": arguments},
+            ],
+        }),
+        _ => json!({
+            "object": "response", "status": "completed",
+            "output": [
+                {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]},
+                {"type": "message", "content": [{"type": "output_text", "text": text}]},
+                {"type": "function_call", "name": "f", "arguments": arguments.to_string()},
+            ],
+        }),
+    }
+}
+
+async fn told(endpoint: Endpoint) -> Vec<Frame> {
+    let whole = cachecar_core::json::Json::parse(answer(endpoint).to_string()).unwrap();
+    tell(endpoint, &whole)
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
+        .await
+}
+
+const ENDPOINTS: [Endpoint; 3] = [Endpoint::Chat, Endpoint::Messages, Endpoint::Responses];
+
+#[tokio::test]
+async fn an_answer_that_is_told_adds_up_to_itself() {
+    for endpoint in ENDPOINTS {
+        assert_eq!(
+            assemble(endpoint, &told(endpoint).await),
+            Some(answer(endpoint))
+        );
+    }
+}
+
+/// Puts some other value in a random place.
+fn damage(random: &mut Rng, value: &mut Value) {
+    let inner = match value {
+        Value::Array(items) => random.choice(items.iter_mut()),
+        Value::Object(members) => random.choice(members.values_mut()),
+        _ => None,
+    };
+    match inner.filter(|_| random.u8(..5) > 0) {
+        Some(inner) => damage(random, inner),
+        None => {
+            let text = format!("is {SECRET} ");
+            let values = [
+                json!(null),
+                json!(7),
+                json!(text),
+                json!([text]),
+                json!({"x": text}),
+            ];
+            *value = random.choice(values).unwrap();
+        }
+    }
+}
+
+fn mutate(random: &mut Rng, sound: &[Frame]) -> Vec<Frame> {
+    let mut damaged = sound.to_vec();
+    for _ in 0..random.usize(1..4) {
+        let (at, other) = (random.usize(..damaged.len()), random.usize(..damaged.len()));
+        let frame = damaged[at].clone();
+        match random.u8(..8) {
+            0 => damaged.swap(at, other),
+            1 => damaged.insert(other, frame),
+            2 => damaged
+                .splice(at..at, frames(format!(": {SECRET}\n\n").as_bytes()))
+                .for_each(drop),
+            3 => {
+                let data = frame.data().unwrap_or_default();
+                damaged[at] = Frame::new(frame.event(), &data[..random.usize(..=data.len())]);
+            }
+            _ => {
+                let data = frame.data().unwrap_or_default();
+                let mut event = serde_json::from_slice(&data).unwrap_or_default();
+                damage(random, &mut event);
+                damaged[at] = Frame::new(frame.event(), event.to_string().as_bytes());
+            }
+        }
+    }
+    damaged
+}
+
+/// All that the app gets, and whether it got it without an error.
+async fn receive(chain: &Chain, endpoint: Endpoint, frames: Vec<Frame>) -> (String, bool) {
+    let request = Request::parse(endpoint, r#"{"model": "m", "messages": []}"#).unwrap();
+    let Ok(Prompted::Continue(request, guard)) = chain.prompt(request).await else {
+        panic!("there is no prompt step");
+    };
+    let answer = Answer::events(stream::iter(frames).map(Ok).boxed());
+    let items: Vec<_> = match guard.output(&request, answer).await.0.body {
+        Body::Whole(error) => return (String::from_utf8_lossy(&error).into(), false),
+        Body::Events(events) => events.collect().await,
+    };
+    let is_whole = items.iter().all(Result::is_ok);
+    let frames = items
+        .into_iter()
+        .map(|it| it.unwrap_or_else(|error| error.to_frame(endpoint)));
+    let bytes: Vec<u8> = frames.flat_map(Frame::into_bytes).collect();
+    (String::from_utf8_lossy(&bytes).into(), is_whole)
+}
+
+#[tokio::test]
+async fn no_damage_to_a_stream_lets_a_secret_through() {
+    let mut random = Rng::with_seed(5);
+    for phase in ["response", "stream"] {
+        let chain = testing::chain(json!({phase: [{"name": "s", "replace": {"pattern": SECRET}}]}));
+        for endpoint in ENDPOINTS {
+            let sound = told(endpoint).await;
+            let mut delivered = 0;
+            for _ in 0..300 {
+                let (seen, is_whole) = receive(&chain, endpoint, mutate(&mut random, &sound)).await;
+                assert!(!seen.contains(SECRET), "{phase}: {seen}");
+                delivered += usize::from(is_whole && seen.contains("[redacted]"));
+            }
+            assert!(delivered > 50, "only {delivered} were delivered");
+        }
+    }
+}
