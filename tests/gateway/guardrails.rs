@@ -7,6 +7,8 @@ mod evasion;
 mod judge;
 mod pii;
 mod prompts;
+mod reports;
+mod semantic;
 mod streams;
 mod webhook;
 mod workflows;

@@ -241,7 +241,8 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
                 text.value = edited.into();
             }
         }
-        for parts in texts.chunk_by_mut(|a, b| a.list.is_some() && a.list == b.list) {
+        let mut parts: Vec<_> = texts.iter_mut().filter(|it| it.list.is_some()).collect();
+        for parts in parts.chunk_by_mut(|a, b| a.list == b.list) {
             rewrite_across(&mut pass, parts);
         }
         pass.check_clock();
@@ -256,7 +257,7 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
 }
 
 /// Catches what is split between content parts. The replacement goes where the match begins.
-fn rewrite_across(pass: &mut Pass<'_>, parts: &mut [Text<'_>]) {
+fn rewrite_across(pass: &mut Pass<'_>, parts: &mut [&mut Text<'_>]) {
     let [first, _, ..] = parts else { return };
     pass.is_echo = first.place == Place::Echo;
     let joined: String = parts.iter().map(|part| &*part.value).collect();

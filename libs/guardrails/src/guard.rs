@@ -231,12 +231,10 @@ impl Guard {
         is_stream: bool,
     ) -> Result<Answer, ApiError> {
         self.run.forbid_storing("guardrail_stopped");
-        // This goes round twice at most: when the company's steps stop a team's words.
+        // The words may be stopped in their turn, but each author is trusted more than the last.
         loop {
-            let is_company =
-                |turn: &&Turn| turn.step.is_company_wide && turn.kind == TurnKind::First;
-            let turns = self.plan.output.iter().filter(is_company);
-            let mut turns: Vec<_> = turns.filter(|_| stop.has_team_text).cloned().collect();
+            let is_due = |turn: &&Turn| self.is_due(turn) && stop.must_pass(&turn.step);
+            let mut turns: Vec<_> = self.plan.output.iter().filter(is_due).cloned().collect();
             let Some(text) = stop.fixed_text.filter(|_| request.endpoint.generates()) else {
                 turns.retain(|turn| !turn.step.is_remote());
                 return Err(self.check_error(request, &turns, stop.error).await.error);

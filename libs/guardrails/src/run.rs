@@ -63,8 +63,22 @@ pub struct Stop {
     pub error: ApiError,
     /// The text to answer with instead, where the endpoint has such a thing.
     pub fixed_text: Option<String>,
-    /// A team chose the words, so the company's steps have yet to see them.
-    pub has_team_text: bool,
+    /// The step that chose the words, unless they are the gateway's own.
+    pub author: Option<Arc<Step>>,
+}
+
+impl Stop {
+    /// Whether an output step has yet to see the words. A team's pass the company's steps, and a
+    /// webhook's, which may quote anything, pass the rules of its own side too.
+    pub fn must_pass(&self, step: &Step) -> bool {
+        self.author.as_ref().is_some_and(|author| {
+            if author.is_company_wide == step.is_company_wide {
+                matches!(author.work, Work::Webhook(_)) && !step.is_remote()
+            } else {
+                step.is_company_wide
+            }
+        })
+    }
 }
 
 pub struct Run {
@@ -168,7 +182,7 @@ impl Run {
         Err(Stop {
             error: ApiError::new(status, "guardrail_blocked", text).without_retry(),
             fixed_text: message.clone().filter(|_| *action == BlockAction::Respond),
-            has_team_text: message.is_some() && !step.is_company_wide,
+            author: message.is_some().then(|| step.clone()),
         })
     }
 
@@ -268,7 +282,7 @@ impl From<ApiError> for Stop {
         Self {
             error,
             fixed_text: None,
-            has_team_text: false,
+            author: None,
         }
     }
 }

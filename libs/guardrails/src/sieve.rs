@@ -1,8 +1,8 @@
 //! Applies one rule to one text, whole or piece by piece, with the same result either way.
 //!
-//! A text that opens as JSON does, such as tool arguments, is read twice: first string by string
-//! with its escapes decoded, so that they hide nothing and an edit breaks nothing; then as it
-//! stands, for patterns that span its punctuation.
+//! JSON inside a text, such as tool arguments, is read twice: first string by string with its
+//! escapes decoded, so that they hide nothing and an edit breaks nothing; then as it stands, for
+//! patterns that span its punctuation.
 
 mod json;
 mod rule;
@@ -26,7 +26,7 @@ const BITE: usize = 256;
 #[derive(Default)]
 pub struct Sieve {
     has_begun: bool,
-    json: Option<JsonScanner>,
+    json: JsonScanner,
     plain: Scanner,
 }
 
@@ -45,12 +45,10 @@ impl Sieve {
     fn bite(&mut self, pass: &mut Pass<'_>, piece: &str, is_last: bool) -> String {
         if !self.has_begun && !piece.trim_start().is_empty() {
             self.has_begun = true;
-            self.json = opens_as_json(piece).then(JsonScanner::default);
-            self.plain.has_escapes = self.json.is_some();
+            self.plain.has_escapes = opens_as_json(piece);
         }
-        let first = self.json.as_mut().map(|it| it.push(pass, piece, is_last));
-        let piece = first.as_deref().unwrap_or(piece);
-        let (text, edits) = self.plain.push(pass, piece, is_last);
+        let piece = self.json.push(pass, piece, is_last);
+        let (text, edits) = self.plain.push(pass, &piece, is_last);
         if edits.is_empty() {
             text
         } else {
@@ -60,19 +58,22 @@ impl Sieve {
 
     /// How many bytes are being held back.
     pub fn held(&self) -> usize {
-        self.plain.held() + self.json.as_ref().map_or(0, JsonScanner::held)
+        self.plain.held() + self.json.held()
     }
 }
 
 /// A whole text after the rule, if that changes it.
 pub fn rewrite(pass: &mut Pass<'_>, text: &str) -> Option<String> {
-    if !opens_as_json(text) {
+    if !opens_as_json(text) && memchr::memchr(b'{', text.as_bytes()).is_none() {
         let edits = pass.edits(text);
         return (!edits.is_empty()).then(|| apply(text, &edits));
     }
-    let finder = &pass.rule.finder;
-    let reads_alike = !text.contains('\\') && !finder.is_anchored();
-    if reads_alike && finder.find(text, 0).is_none() {
+    // One look at all the strings together is far quicker than one at each, and mostly enough.
+    let may_match = |text: &str| pass.find(text, 0).is_some();
+    if !pass.rule.finder.is_anchored()
+        && !may_match(text)
+        && !json::unescape(text).is_some_and(|text| may_match(&text))
+    {
         return None;
     }
     Some(Sieve::default().push(pass, text, true)).filter(|edited| edited != text)

@@ -120,7 +120,8 @@ impl<'a> Texts<'a> {
 enum Zone {
     /// Objects that the APIs define.
     Protocol,
-    /// JSON schemas, and fields that this release does not know.
+    Schema,
+    /// Fields that this release does not know.
     Unknown,
     /// The app's own JSON, in which names and numbers are text too.
     Data,
@@ -141,7 +142,8 @@ impl Site<'_, '_> {
     fn zone_of(self, object: Node<'_>, name: &str, value: Node<'_>) -> Zone {
         let is_object = value.kind() == Kind::Object;
         match (self.zone, name) {
-            (Zone::Unknown | Zone::Data, _) => self.zone,
+            (Zone::Schema | Zone::Unknown | Zone::Data, _) => self.zone,
+            (_, "parameters" | "input_schema" | "output_schema" | "schema") => Zone::Schema,
             (_, "state" | "metadata" | "variables") => Zone::Data,
             (_, "input" | "arguments" | "content" | "output") if is_object => Zone::Data,
             (_, "input") if value.kind() == Kind::Array && object.get("id").is_some() => Zone::Data,
@@ -158,12 +160,17 @@ impl Site<'_, '_> {
         let kind = || object.text("type").unwrap_or_default();
         match (self.zone, name) {
             (Zone::Data, _) => false,
-            (_, "type" | "format" | "required" | "$ref" | "$schema") => has_form(is_keyword),
+            (Zone::Schema, "type" | "format" | "required" | "$ref" | "$schema") => {
+                has_form(is_keyword)
+            }
+            (Zone::Schema, _) => false,
+            (Zone::Unknown, "type") => has_form(is_snake_case),
+            (Zone::Unknown, "thought_signature") => has_form(is_base64),
+            (_, "url" | "image_url" | "file_data") => has_form(is_encoded_url),
+            (Zone::Unknown, _) => false,
             (_, "signature" | "thought_signature" | "encrypted_content" | "encrypted_index") => {
                 has_form(is_base64)
             }
-            (_, "url" | "image_url" | "file_data") => has_form(is_encoded_url),
-            (Zone::Unknown, _) => false,
             (_, "model") if matches!(self.name, "" | "request") => value.kind() == Kind::String,
             (_, "data") => kind() != "text" && has_form(is_base64),
             (_, "result") => kind() == "image_generation_call" && has_form(is_base64),
@@ -199,12 +206,12 @@ fn holds_tool(name: &str) -> bool {
 #[rustfmt::skip]
 fn takes_keyword(name: &str) -> bool {
     matches!(name,
-        "call_id" | "detail" | "effort" | "encoding_format" | "file_id" | "finish_reason"
-        | "function_call" | "id" | "include" | "inference_geo" | "item_id" | "media_type"
-        | "modalities" | "mode" | "model" | "object" | "phase" | "previous_response_id"
+        "call_id" | "channel" | "detail" | "effort" | "encoding_format" | "file_id" | "finish_reason"
+        | "format" | "function_call" | "id" | "include" | "inference_geo" | "item_id"
+        | "media_type" | "modalities" | "mode" | "model" | "object" | "phase" | "previous_response_id"
         | "prompt_cache_retention" | "question" | "reasoning_effort" | "role" | "service_tier"
         | "status" | "stop_reason" | "system_fingerprint" | "tool_call_id" | "tool_choice"
-        | "tool_use_id" | "truncation" | "ttl" | "verbosity" | "voice")
+        | "tool_use_id" | "truncation" | "ttl" | "type" | "verbosity" | "voice")
 }
 
 #[rustfmt::skip]
@@ -218,6 +225,11 @@ fn is_echoed(name: &str) -> bool {
 pub fn is_keyword(text: &str) -> bool {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/+=#$".contains(&byte);
     text.len() <= 256 && text.bytes().all(fits)
+}
+
+fn is_snake_case(text: &str) -> bool {
+    text.bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
 }
 
 fn is_base64(text: &str) -> bool {

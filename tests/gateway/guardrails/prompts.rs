@@ -30,7 +30,7 @@ fn everywhere(word: &str) -> [(&'static str, Value); 5] {
             ]},
             {"role": "tool", "tool_call_id": "c", "content": arguments},
         ],
-        "new_field": {"id": word, "name": word, "data": word, format!("{word} key"): 1},
+        "new_field": {"id": word, "type": word, "signature": word, "name": word, "data": word, format!("{word} key"): 1},
     });
     let responses = json!({
         "model": "m", "instructions": text, "prompt": {"id": "p", "variables": data},

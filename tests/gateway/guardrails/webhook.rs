@@ -98,6 +98,21 @@ async fn it_sees_and_rewrites_a_streamed_answer_as_a_whole_one() {
 }
 
 #[tokio::test]
+async fn its_message_passes_the_output_rules() {
+    let hook = Provider::start().await;
+    let hide = "stream: [{name: a, pii: {}}]";
+    let (_provider, gateway) =
+        super::start(&format!("{}\n{hide}", step(&hook, "prompt", "", ""))).await;
+    let verdict = |action| says(json!({"action": action, "message": "Ask ann@example.com"}));
+    hook.script([verdict("respond"), verdict("block")]);
+    assert_eq!(gateway.chat("hi").await.text(), "Ask [EMAIL]");
+    assert_eq!(
+        gateway.chat("hi").await.json()["error"]["message"],
+        "Ask [EMAIL]"
+    );
+}
+
+#[tokio::test]
 async fn a_reply_that_makes_no_sense_is_a_fault() {
     let (provider, hook, gateway) = start("prompt", "").await;
     let edited = |fields| says(json!({"action": "allow", "body": with(chat("hi"), fields)}));

@@ -32,9 +32,13 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(pattern: &str, ignore_case: bool) -> Result<Self, BuildError> {
         let hir = parse_pattern(pattern, ignore_case)?;
+        // Compiling the chain has bounded its size, and has reported it if too large.
+        let config = meta::Config::new()
+            .which_captures(WhichCaptures::Implicit)
+            .nfa_size_limit(None);
         let build = |hir: &Hir| {
             meta::Builder::new()
-                .configure(meta::Config::new().which_captures(WhichCaptures::Implicit))
+                .configure(config.clone())
                 .build_from_hir(hir)
                 .map_err(Box::new)
         };

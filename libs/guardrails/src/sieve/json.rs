@@ -1,7 +1,8 @@
-//! Reads JSON text as it arrives, and shows a rule each string and number by itself.
+//! Finds the JSON in a text as it arrives, and shows a rule each string and number by itself.
 //!
-//! It only follows the quotes, so it takes JSON that is cut short or wrong, and every byte that
-//! no edit touches comes out as it went in.
+//! JSON is what the text opens with, or what follows a `{"` later on. Only its quotes and brackets
+//! are followed, so it may be cut short or wrong, and every byte that no edit touches comes out as
+//! it went in.
 
 use cachecar_core::json::quote;
 
@@ -14,8 +15,10 @@ pub struct JsonScanner {
     decoded: usize,
     /// The string that is open.
     string: Option<Scanner>,
-    /// Whether the last mark was one that a value follows.
-    expects_value: bool,
+    /// How many brackets are open.
+    depth: usize,
+    /// The last letter outside a string that was not white space.
+    last: Option<char>,
 }
 
 impl JsonScanner {
@@ -43,7 +46,7 @@ impl JsonScanner {
         self.raw.len()
     }
 
-    /// Reads one mark or number. Returns false if it needs more text first.
+    /// Reads one letter, a number or a run of prose. Returns false if it needs more text first.
     fn read_token(
         &mut self,
         pass: &mut Pass<'_>,
@@ -54,25 +57,36 @@ impl JsonScanner {
         let Some(first) = rest.chars().next() else {
             return false;
         };
-        if self.expects_value && (first.is_ascii_digit() || first == '-') {
-            let is_past = |letter| !matches!(letter, '0'..='9' | '-' | '+' | '.' | 'e' | 'E');
-            let may_end = is_last || pass.halt.is_some();
-            let Some(end) = rest.find(is_past).or(may_end.then_some(rest.len())) else {
-                return false;
-            };
-            let number = take(rest, end);
-            let edits = number.parse::<f64>().map(|_| pass.edits(number));
-            match edits.ok().filter(|edits| !edits.is_empty()) {
-                Some(edits) => *output += &quote(&apply(number, &edits)),
-                None => *output += number,
+        let mut length = first.len_utf8();
+        let mut edits = Vec::new();
+        match (self.depth, self.last, first) {
+            (0, None, '{' | '[') | (1.., _, '{' | '[') => self.depth += 1,
+            (1.., _, '}' | ']') => self.depth -= 1,
+            (0, None, '"') | (1.., _, '"') => self.string = Some(Scanner::default()),
+            (0, Some('{'), '"') => (self.depth, self.string) = (1, Some(Scanner::default())),
+            (1.., Some(':' | ',' | '['), '0'..='9' | '-') => {
+                let is_past = |letter| !matches!(letter, '0'..='9' | '-' | '+' | '.' | 'e' | 'E');
+                let may_end = is_last || pass.halt.is_some();
+                let Some(end) = rest.find(is_past).or(may_end.then_some(rest.len())) else {
+                    return false;
+                };
+                length = end;
+                if rest[..end].parse::<f64>().is_ok() {
+                    edits = pass.edits(&rest[..end]);
+                }
             }
+            (0, ..) if first != '{' && !first.is_whitespace() => {
+                length = rest.find('{').unwrap_or(rest.len());
+            }
+            _ => {}
+        }
+        let token = take(rest, length);
+        if edits.is_empty() {
+            *output += token;
         } else {
-            *output += take(rest, first.len_utf8());
-            self.string = (first == '"').then(Scanner::default);
+            *output += &quote(&apply(token, &edits));
         }
-        if !first.is_whitespace() {
-            self.expects_value = matches!(first, ':' | ',' | '[');
-        }
+        self.last = Some(first).filter(|it| !it.is_whitespace()).or(self.last);
         true
     }
 
@@ -117,6 +131,20 @@ impl JsonScanner {
         }
         is_closed
     }
+}
+
+/// The text with all its escapes decoded, if it has any.
+pub fn unescape(mut text: &str) -> Option<String> {
+    text.find('\\')?;
+    let mut decoded = String::with_capacity(text.len());
+    while let Some(at) = text.find('\\')
+        && let Some((letter, length)) = escape(&text[at..], true)
+    {
+        decoded += &text[..at];
+        decoded.push(letter);
+        text = &text[at + length..];
+    }
+    Some(decoded + text)
 }
 
 fn take<'a>(rest: &mut &'a str, length: usize) -> &'a str {

@@ -80,7 +80,8 @@ fn junk_comes_out_the_same_however_it_is_split() {
             )
         };
         for _ in 0..400 {
-            let text = jumble(&mut random, &["{", "[\"", "x"], 1) + &jumble(&mut random, &JUNK, 20);
+            let text = jumble(&mut random, &["{", "[\"", "x", "x{\""], 1)
+                + &jumble(&mut random, &JUNK, 20);
             let pieces = split(&mut random, &text, 4);
             let streamed = editor.pieces(&pieces).concat();
             assert_eq!(
@@ -139,6 +140,24 @@ fn only_the_tail_that_could_match_is_held() {
     let words = Editor::new(json!({"replace": {"words": ["red fox"], "with": "#"}}));
     let sent = words.pieces(&["a Red", " hen, a red\n", "fox", "."]);
     assert_eq!(sent, ["a ", "Red hen, a ", "", "#.", ""]);
+}
+
+#[test]
+fn json_is_found_inside_prose_and_prose_is_not_taken_for_it() {
+    let editor = replace("secret", r"a\b");
+    for (text, expected) in [
+        (
+            r#"Got { "k": "\u0073ecret"} "secret""#,
+            r#"Got { "k": "a\\b"} "a\b""#,
+        ),
+        (r#"[1] says "secret""#, r#"[1] says "a\b""#),
+        (
+            r#""Hi", he said. "A secret.""#,
+            r#""Hi", he said. "A a\b.""#,
+        ),
+    ] {
+        assert_eq!(editor.whole(text), expected);
+    }
 }
 
 #[test]

@@ -62,22 +62,26 @@ fn item_scope(event: Node<'_>) -> Scope {
 
 /// The lane that a text is a piece of. `None` for a text that the event gives whole.
 pub fn lane_of(endpoint: Endpoint, event: Node<'_>, text: &Text<'_>) -> Option<LaneId> {
-    if text.place != Place::Prose {
+    let at = text.node.span().start;
+    let holder = event.get(if endpoint == Endpoint::Chat {
+        "choices"
+    } else {
+        "delta"
+    })?;
+    if text.place != Place::Prose || !holder.span().contains(&at) {
         return None;
     }
-    let path = path(event, text.node.span().start);
+    let path = path(event, at);
     let (scope, mut name, rest) = match (endpoint, &path[..]) {
-        (Endpoint::Chat, [choices, choice, delta, rest @ ..])
-            if choices.is("choices") && delta.is("delta") =>
-        {
+        (Endpoint::Chat, [_, choice, delta, rest @ ..]) if delta.is("delta") => {
             ([Some(choice.index()), None, None], String::new(), rest)
         }
-        (Endpoint::Messages, [delta, _]) if delta.is("delta") => (
+        (Endpoint::Messages, [_, _]) => (
             [Some(number(event, "index")?), None, None],
             String::new(),
             &path[1..],
         ),
-        (Endpoint::Responses, [delta]) if delta.is("delta") => {
+        (Endpoint::Responses, [_]) => {
             let scope = item_scope(event);
             let item = event.text("item_id").filter(|_| scope[0].is_none());
             let name = format!("{} {}", event.text("type")?, item.unwrap_or_default());

@@ -281,8 +281,7 @@ impl Rewriter {
         };
         let mut texts = Texts::of(message.root(), true).texts;
         for Stage { turn, .. } in &self.stages {
-            if stop.has_team_text
-                && turn.step.is_company_wide
+            if stop.must_pass(&turn.step)
                 && let Err(stop) = apply_turn(&mut self.run, turn, &mut texts)
             {
                 return stop.error;
