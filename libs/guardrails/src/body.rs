@@ -1,5 +1,6 @@
 //! Takes a whole JSON body, a prompt or an answer, through a list of turns.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use cachecar_core::json::{Edits, Json, Kind, Node, quote};
@@ -50,17 +51,22 @@ impl<'a> Body<'a> {
         let share = |a: &Turn, b: &Turn| !a.rules().is_empty() && !b.rules().is_empty();
         for group in turns.chunk_by(share) {
             let turn = &group[0];
-            match &turn.step.work {
-                Work::Edit { .. } | Work::Block(..) => self.apply_rules(run, group).await?,
-                _ if turn.kind == TurnKind::Again && !self.has_team_edits => {}
-                Work::SystemPrompt(content, placement) => {
-                    let _span = turn.step.span().entered();
-                    self.set_system_prompt(run, &turn.step, content, *placement)?;
-                }
-                Work::Judge(..) | Work::Webhook(_) => {
-                    let consulting = Box::pin(self.consult(run, turn));
-                    consulting.instrument(turn.step.span()).await?;
-                }
+            if !turn.rules().is_empty() {
+                self.apply_rules(run, group).await?;
+            } else if turn.kind != TurnKind::Again || self.has_team_edits {
+                let (step, span) = (&turn.step, turn.step.span());
+                let outcome = match &step.work {
+                    Work::SystemPrompt(content, placement) => {
+                        self.set_system_prompt(run, step, content, *placement)
+                    }
+                    _ => {
+                        Box::pin(self.consult(run, step))
+                            .instrument(span.clone())
+                            .await
+                    }
+                };
+                run.close_span(&span, step);
+                outcome?;
             }
         }
         Ok(self.edited)
@@ -83,11 +89,10 @@ impl<'a> Body<'a> {
             if turn.kind == TurnKind::Again && !self.has_team_edits {
                 continue;
             }
-            if turn
-                .step
-                .span()
-                .in_scope(|| apply_turn(run, turn, &mut found.texts))?
-            {
+            let span = turn.step.span();
+            let has_edited = apply_turn(run, turn, &mut found.texts);
+            run.close_span(&span, &turn.step);
+            if has_edited? {
                 self.has_team_edits |= !turn.step.is_company_wide;
                 editor = Some(&turn.step);
             }
@@ -134,9 +139,7 @@ impl<'a> Body<'a> {
         Ok(())
     }
 
-    async fn consult(&mut self, run: &mut Run, turn: &Turn) -> Result<(), Stop> {
-        let step = &turn.step;
-
+    async fn consult(&mut self, run: &mut Run, step: &Arc<Step>) -> Result<(), Stop> {
         let asking = tokio::time::timeout(step.timeout, self.ask(run, step));
         let opinion = match asking.await.unwrap_or(Err(Fault::Timeout)) {
             Ok(opinion) => opinion,

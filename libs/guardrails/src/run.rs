@@ -259,13 +259,22 @@ impl Run {
         }
     }
 
+    /// Gives a step's span the last thing that the step did. OTLP takes an attribute only once.
+    pub fn close_span(&self, span: &Span, step: &Step) {
+        let last = self
+            .counted
+            .iter()
+            .rfind(|(owner, _)| *owner == step.owner());
+        span.record("cachecar.guardrail.action", last.map_or("allow", |it| it.1));
+    }
+
     fn count_once(&mut self, step: &Step, action: &'static str) -> bool {
         let decision = (step.owner(), action);
         if self.counted.contains(&decision) || (self.counts_only_remote && !step.is_remote()) {
             return false;
         }
         self.counted.push(decision);
-        Span::current().record("cachecar.guardrail.action", action);
+
         let labels = [
             KeyValue::new("phase", step.phase.as_str()),
             KeyValue::new("step", step.name.clone()),

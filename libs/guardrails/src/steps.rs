@@ -132,7 +132,7 @@ impl Step {
         })
     }
 
-    /// A span for one use of this step. What it decides is recorded on the current span.
+    /// A span for one use of this step, which `Run::close_span` completes.
     pub fn span(&self) -> Span {
         tracing::info_span!(
             target: "cachecar::trace",
@@ -140,7 +140,7 @@ impl Step {
             otel.name = format_args!("guardrail {}", self.name),
             cachecar.guardrail.phase = self.phase.as_str(),
             cachecar.guardrail.step = self.name,
-            cachecar.guardrail.action = "allow",
+            cachecar.guardrail.action = tracing::field::Empty,
         )
     }
 

@@ -101,6 +101,14 @@ struct Rewriter {
     next_number: u64,
 }
 
+impl Drop for Rewriter {
+    fn drop(&mut self) {
+        for stage in &self.stages {
+            self.run.close_span(&stage.span, &stage.turn.step);
+        }
+    }
+}
+
 impl Rewriter {
     fn rewrite(&mut self, frame: Frame) -> Result<Vec<Frame>, Stop> {
         let mut frames = Vec::new();
@@ -167,7 +175,6 @@ impl Rewriter {
         self.close(&ended, frames)?;
         let has_whole = !whole.is_empty();
         for stage in self.stages.iter().filter(|it| has_whole && !it.is_done) {
-            let _span = stage.span.enter();
             apply_turn(&mut self.run, &stage.turn, &mut whole)?;
         }
 
@@ -230,12 +237,11 @@ impl Rewriter {
         let mut sieves = lane.sieves.iter_mut();
         for Stage {
             turn,
-            span,
             held,
             is_done,
+            ..
         } in &mut self.stages
         {
-            let _span = span.enter();
             let deadline = Instant::now() + turn.step.timeout;
             for (rule, sieve) in turn.rules().iter().zip(&mut sieves) {
                 let mut pass = self.run.pass(turn, rule, deadline);
