@@ -161,9 +161,9 @@ async fn every_stage_has_a_span_and_no_signal_holds_a_prompt_an_answer_or_a_cred
     scene.traffic(0).await;
     let got = wait_for_requests(&collector, 11).await;
     for name in [
-        "prompt guardrails",
-        "guardrail step",
-        "output guardrails",
+        "guardrail words",
+        "guardrail hook",
+        "guardrail names",
         "exact lookup",
         "semantic lookup",
         "embeddings e",
