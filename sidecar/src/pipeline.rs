@@ -38,7 +38,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
 
     // Look up the exact tier, and join an identical request in flight.
     let miss = match lookup::exact(&loaded, &call).await {
-        Found::Hit(hit) => return report.hit(&hit),
+        Found::Hit(hit) => return report.hit(&hit, guard.as_ref()),
         Found::Miss(miss) => miss,
     };
 
@@ -47,7 +47,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     let rest = async move {
         // Look up the semantic tier, and wait for another pod that is asking the same.
         let miss = match lookup::further(&loaded, &call, miss).await {
-            Ok(Found::Hit(hit)) => return report.hit(&hit),
+            Ok(Found::Hit(hit)) => return report.hit(&hit, guard.as_ref()),
             Ok(Found::Miss(miss)) => miss,
             Err(error) => return report.refused(error.into()),
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use cachecar_core::{Endpoint, Outcome, Record, Request, Tokens, UserPath};
+use cachecar_guardrails::Guard;
 use cachecar_providers::Target;
 use http::{HeaderMap, StatusCode};
 use tracing::Span;
@@ -90,7 +91,7 @@ impl Report {
         respond::bypassed(respond::plain(answer, Some(endpoint)), reason)
     }
 
-    pub(super) fn hit(mut self, hit: &Hit) -> Response {
+    pub(super) fn hit(mut self, hit: &Hit, guard: Option<&Guard>) -> Response {
         self.record.outcome = hit.outcome();
         self.record.reason = hit.source;
         self.record.key = Some(hit.entry.key);
@@ -99,7 +100,11 @@ impl Report {
             self.chunk_sent();
         }
         self.ended(StatusCode::OK);
-        respond::hit(hit, self.record.started)
+        let mut response = respond::hit(hit);
+        if let Some(guard) = guard {
+            guard.add_warnings(response.headers_mut());
+        }
+        response
     }
 
     pub(super) fn missed(&mut self, call: &Call, miss: &Miss) {

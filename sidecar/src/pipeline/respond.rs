@@ -18,9 +18,9 @@ const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 const SCORE: HeaderName = HeaderName::from_static("x-cache-score");
 const TARGET: HeaderName = HeaderName::from_static("x-cachecar-target");
 
-pub(super) fn hit(hit: &Hit, now: SystemTime) -> Response {
+pub(super) fn hit(hit: &Hit) -> Response {
     let entry = &hit.entry;
-    let age = entry.age(now);
+    let age = entry.age(SystemTime::now());
     let content_type = if entry.streamed {
         "text/event-stream"
     } else {
