@@ -62,7 +62,18 @@ impl<Text> Series<Text> {
 
 impl Equivalent<Series<Box<str>>> for Series<&str> {
     fn equivalent(&self, owned: &Series<Box<str>>) -> bool {
-        *self == owned.map(|text| &**text)
+        // An empty string points at no memory, and `memcmp` on that is very slow where
+        // it uses masked loads (AVX-512).
+        let same = |a: &str, b: &str| a.len() == b.len() && (a.is_empty() || a == b);
+        self.starts == owned.starts
+            && same(self.user_path, &owned.user_path)
+            && same(self.session_id, &owned.session_id)
+            && same(self.model, &owned.model)
+            && same(self.provider, &owned.provider)
+            && same(self.provider_type, owned.provider_type)
+            && same(self.outcome, owned.outcome)
+            && same(self.reason, owned.reason)
+            && same(self.not_stored, owned.not_stored)
     }
 }
 
