@@ -83,8 +83,6 @@ pub enum LoadError {
     Guardrails(#[from] cachecar_guardrails::Error),
     #[error(transparent)]
     Exact(#[from] cachecar_exact::Error),
-    #[error(transparent)]
-    Semantic(#[from] cachecar_semantic::Error),
 }
 
 impl Gateway {
@@ -200,7 +198,7 @@ impl Loaded {
                 trust.http.clone(),
                 options.state_dir.as_deref(),
                 previous.and_then(|it| it.semantic.as_ref()),
-            )?,
+            ),
             limits: spec.limits.unwrap_or_default(),
             key_rules: KeyRules::new(&config),
             flights: Flights::new(),

@@ -166,6 +166,7 @@ impl Models for Providers {
             Attempt::Failed(answer) => answer.status,
             Attempt::Skipped(error) => return Err(error),
         };
-        Err(failed(format!("{target} failed with status {status}")))
+        let error = failed(format!("{target} failed with status {status}"));
+        Err(ApiError { status, ..error })
     }
 }

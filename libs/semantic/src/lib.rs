@@ -31,9 +31,6 @@ use crate::link::{Conditions, Link};
 use crate::question::Question;
 use crate::store::{Point, Record, Settings};
 
-/// A fault in an embedder or a store disables this tier alone, and shows in [`Semantic::health`].
-pub type Error = std::convert::Infallible;
-
 const THRESHOLD_HEADER: &str = "x-cache-semantic-threshold";
 /// Names the layout of a record. A change puts all questions in new partitions.
 const FORMAT: &str = "cachecar-semantic/1";
@@ -70,16 +67,16 @@ impl Pending {
 }
 
 impl Semantic {
+    /// `None` if the tier is off. A fault in the embedder or the store disables this tier alone,
+    /// and shows in [`Semantic::health`].
     pub fn new(
         config: &Config,
         models: Arc<dyn Models>,
         http: reqwest::Client,
         state_dir: Option<&Path>,
         previous: Option<&Self>,
-    ) -> Result<Option<Self>, Error> {
-        let Some(spec) = &config.spec.semantic else {
-            return Ok(None);
-        };
+    ) -> Option<Self> {
+        let spec = config.spec.semantic.as_ref()?;
         let before = previous.map(|previous| &previous.embedder);
         let embedder = Embedder::new(config, spec, models, &http, state_dir, before);
         let settings = Settings::new(config, spec, embedder.name());
@@ -91,14 +88,14 @@ impl Semantic {
             }
             _ => Link::start(settings, http, embedder.dimension()),
         };
-        Ok(Some(Self {
+        Some(Self {
             mode: spec.mode.unwrap_or_default(),
             threshold: spec.threshold(),
             is_strict: spec.strict.unwrap_or_default(),
             ignored: [&config.spec.ignore_fields[..], &["model".into()]].concat(),
             embedder,
             store,
-        }))
+        })
     }
 
     /// `context` hashes every part of the exact key but the body. `usable` says whether an entry

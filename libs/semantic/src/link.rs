@@ -19,6 +19,8 @@ use crate::verifier::{self, Objection, Text, Witness};
 pub const COOL_DOWN: Duration = Duration::from_secs(5);
 /// The deadline of work that no request waits for.
 const BACKGROUND: Duration = Duration::from_secs(60);
+/// How long a search may go on after its request has stopped waiting.
+const GRACE: Duration = Duration::from_secs(10);
 const MOST_WRITES: usize = 128;
 const MOST_BYTES_IN_WRITES: usize = 32 << 20;
 
@@ -118,7 +120,13 @@ impl Link {
         let threshold = conditions.threshold;
         let store = self.open(point.vector.len()).await?;
         let mut neighbours = self.unwritten_near(point, threshold);
-        neighbours.extend(store.search(point, threshold, store::now()).await?);
+        // The search outlives a request that gives up on it. Otherwise a connection that takes
+        // longer than the deadline to set up would be abandoned every time, and never made.
+        let (searched, sought) = (store.clone(), point.clone());
+        let search = async move { searched.search(&sought, threshold, store::now()).await };
+        let limit = self.settings.spec.timeout() + GRACE;
+        let found = tokio::spawn(timeout(limit, search)).await;
+        neighbours.extend(found.map_err(Error::of)?.map_err(Error::of)??);
         neighbours.sort_by(|a, b| b.score.total_cmp(&a.score));
 
         let asked = Text::read(&point.question);
@@ -126,6 +134,8 @@ impl Link {
         for Neighbour { question, score } in neighbours {
             if let Err(objection) = conditions.verify(&asked, &question, score) {
                 first_objection.get_or_insert(objection.as_str());
+                // Reading a long question takes a millisecond, and other requests are waiting.
+                tokio::task::yield_now().await;
                 continue;
             }
             let id = store::id(&point.partition, &question);

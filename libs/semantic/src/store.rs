@@ -107,7 +107,7 @@ pub enum Error {
 }
 
 impl Error {
-    fn of(error: impl std::error::Error + 'static) -> Self {
+    pub(crate) fn of(error: impl std::error::Error + 'static) -> Self {
         Self::Other(describe(&error))
     }
 

@@ -60,7 +60,7 @@ impl Remote {
         // The provider's own message could quote the question, so only its status is passed on.
         let answer = answer.await.map_err(|error| match error.status.as_u16() {
             400 | 413 | 422 => Failure::Refused("embedder_refused"),
-            401 | 403 if !self.has_key => Failure::Refused("embedder_refused"),
+            401 | 403 | 429 if !self.has_key => Failure::Refused("embedder_refused"),
             status => Failure::Down(format!("the provider gave {status} ({})", error.code)),
         })?;
         match serde_json::from_slice(&answer) {

@@ -72,14 +72,23 @@ impl Term {
             let is_plain = |term: &Self| term.written == term.word && term.word.len() > 1;
             return self.written == other.written || !is_short || is_plain(self) || is_plain(other);
         }
-        // Mr Adams is not Mr Adam, and being bored is not being boring.
-        let endings = [self, other].map(|term| lexicon::stem(&term.word).1);
-        let are_names = self.kind == Kind::Name && other.kind == Kind::Name;
-        match endings {
-            [a, b] if a == b => true,
-            ["", _] | [_, ""] => !are_names,
-            _ => false,
+        let [(stem, ending), (other_stem, other_ending)] =
+            [self, other].map(|term| lexicon::stem(&term.word));
+        // Mr Adams is not Mr Adam. Names that only an accent parts have two stems and one key.
+        if self.kind == Kind::Name && other.kind == Kind::Name && stem == other_stem {
+            return false;
         }
+        // A stem has lost its last e, but morals are not morale.
+        let [a, b] = [self, other].map(|term| term.word.trim_end_matches('s'));
+        let differ_by_e = a.strip_suffix('e') == Some(b) || b.strip_suffix('e') == Some(a);
+        let is_plural = |word: &str| {
+            word.ends_with("es") && word[..word.len() - 2].ends_with(['h', 'x', 'z', 'o', 's'])
+        };
+        if differ_by_e && !is_plural(&self.word) && !is_plural(&other.word) {
+            return false;
+        }
+        // Being bored is not being boring.
+        ending == other_ending || ending.is_empty() || other_ending.is_empty()
     }
 }
 

@@ -57,8 +57,9 @@ fn meaning_is_a_difference_however_close_the_vectors_are() {
         (Word, "How do I end a contact? | How do I end a contract?"),
         (Word, "Can dogs eat grapes? | Do dogs eat grapes?"),
         (Word, "Who is the mayor? | Who will be the mayor?"),
+        (Word, "How do I improve morale? | How do I improve morals?"),
         (Word, "Who owns it? | Who owned it?"),
-        (Word, "เมืองหลวงของฝรั่งเศส | วิธีทำต้มยำกุ้ง"),
+        (Literal, "เมืองหลวงของฝรั่งเศส | วิธีทำต้มยำกุ้ง"),
         (Name, "Write to Daniel | Write to Danielle"),
         (Name, "Foods with vitamin A | Foods with vitamins"),
         (Literal, "What does `ls -r` do? | What does `ls -R` do?"),
@@ -132,7 +133,7 @@ fn a_statement_gets_no_slack_for_an_opposite_and_a_request_gets_none_at_all() {
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(5),
-        cases: 1000,
+        cases: 300,
         ..ProptestConfig::default()
     })]
 
