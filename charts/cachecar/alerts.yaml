@@ -62,9 +62,9 @@ groups:
       - alert: CachecarGuardrailErrors
         expr: |
           sum by (namespace, config, phase, step) (
-            increase(cachecar_guardrail_decisions_total{action="error"}[5m]) > 0
-            or (cachecar_guardrail_decisions_total{action="error"} > 0
-              unless last_over_time(cachecar_guardrail_decisions_total{action="error"}[1h] offset 5m))
+            increase(cachecar_guardrail_decisions_total{action="error", mode!="audit"}[5m]) > 0
+            or (cachecar_guardrail_decisions_total{action="error", mode!="audit"} > 0
+              unless last_over_time(cachecar_guardrail_decisions_total{action="error", mode!="audit"}[1h] offset 5m))
           )
         for: 2m
         labels: {severity: warning}

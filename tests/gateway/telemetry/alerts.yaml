@@ -73,11 +73,12 @@ tests:
               summary: 3 sidecars of n/sick have not loaded its current revision, and may be running old guardrails.
               runbook_url: https://wiki.example/runbook#cachecarsidecarsbehind
 
-  - name: the first guardrail error fires, so does a later one, and blocks do not
+  - name: the first guardrail error fires, so does a later one, and blocks and audits do not
     interval: 1m
     input_series:
       - {series: 'cachecar_guardrail_decisions_total{namespace="n",config="sick",phase="prompt",step="judge",action="error"}', values: _x5 1x19 2x10}
       - {series: 'cachecar_guardrail_decisions_total{namespace="n",config="well",phase="prompt",step="keys",action="block"}', values: 0+9x35}
+      - {series: 'cachecar_guardrail_decisions_total{namespace="n",config="well",phase="prompt",step="trial",action="error",mode="audit"}', values: 0+9x35}
     alert_rule_test:
       - alertname: CachecarGuardrailErrors
         eval_time: 8m
