@@ -43,7 +43,6 @@ impl Tally {
         let mut stamps = BTreeMap::<&Labels, _>::new();
         for (key, pod) in state.pods_of(config).filter(|(_, pod)| pod.is_running) {
             let name = &key.name;
-            tally.counts.total += 1;
             let Some(sidecar) = &pod.sidecar else {
                 tally.add_uninjected(name);
                 continue;
@@ -55,6 +54,10 @@ impl Tally {
                     .get(key)
                     .and_then(|it| it.answer(pod, sidecar, wanted)),
             };
+            // The sidecar stops last, so this pod has ended, and the kubelet has yet to say so.
+            if answer == Some(&Answer::Unreachable) && (pod.is_terminating || pod.has_exited) {
+                continue;
+            }
             tally.is_partial |= answer.is_none();
             tally.add_answer(name, answer.unwrap_or(&Answer::Behind));
 
@@ -81,6 +84,7 @@ impl Tally {
     }
 
     fn add_uninjected(&mut self, pod: &str) {
+        self.counts.total += 1;
         self.counts.uninjected += 1;
         let finding = ("NoSidecar", format!("pod {pod} has no sidecar; restart it"));
         self.lagging.get_or_insert_with(|| finding.clone());
@@ -89,6 +93,7 @@ impl Tally {
 
     fn add_answer(&mut self, pod: &str, answer: &Answer) {
         let counts = &mut self.counts;
+        counts.total += 1;
         let (count, reason, message) = match answer {
             Answer::Current => {
                 counts.current += 1;

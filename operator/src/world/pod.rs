@@ -22,6 +22,8 @@ pub struct Pod {
     pub workload: OwnerReference,
     /// Whether anything in it can be making calls.
     pub is_running: bool,
+    /// Whether all its app containers have stopped.
+    pub has_exited: bool,
     pub is_terminating: bool,
     pub sidecar: Option<PodSidecar>,
 }
@@ -51,6 +53,9 @@ impl Pod {
         if matches!(phase, Some("Succeeded" | "Failed")) || has_opted_out && sidecar.is_none() {
             return None;
         }
+        let apps = &pod.data["status"]["containerStatuses"];
+        let has_exited =
+            items(apps).len() > 0 && items(apps).all(|it| it["state"]["terminated"].is_object());
         let mut owners = pod.owner_references().iter();
         let workload = match owners.find(|it| it.controller == Some(true)) {
             Some(controller) => OwnerReference {
@@ -72,6 +77,7 @@ impl Pod {
             workload,
             is_running: phase == Some("Running")
                 || sidecar.as_ref().is_some_and(|it| it.address.is_some()),
+            has_exited,
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
             sidecar,
         })
