@@ -7,6 +7,7 @@
 
 mod api;
 mod certificates;
+mod client;
 mod compiled;
 mod inject;
 mod leader;
@@ -99,7 +100,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
 }
 
 async fn start(settings: Settings) -> anyhow::Result<(Arc<Operator>, Arc<Certificates>)> {
-    let client = Client::try_default().await?;
+    let client = client::connect().await?;
     api::check_definitions(&client).await?;
     let installation = match &settings.installation {
         Some(installation) => installation.clone(),

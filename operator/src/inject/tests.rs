@@ -309,3 +309,25 @@ fn a_strict_cluster_allows_no_opting_out_and_no_other_image() {
         assert_eq!(items(&after["spec"]["containers"][0]["env"]).len(), 2);
     }
 }
+
+#[test]
+fn a_mangled_annotation_is_refused_or_gives_a_sound_container() {
+    let clean =
+        "{port: 9001, env: [{name: A, value: b}], resources: {limits: {cpu: 1.5, memory: 1Gi}}}";
+    let alphabet = br#"{}[]:,&*!"' -.0189emGi"#;
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut admitted = 0;
+    for _ in 0..1000 {
+        let mut text = clean.as_bytes().to_vec();
+        for _ in 0..random.usize(1..3) {
+            text[random.usize(..clean.len())] = alphabet[random.usize(..alphabet.len())];
+        }
+        let before = annotated(SIDECAR_ANNOTATION, str::from_utf8(&text).unwrap());
+        if let Ok(injection) = try_inject(&before, None, &policy()) {
+            let container = sidecar(&patched(&before, injection)).clone();
+            serde_json::from_value::<k8s_openapi::api::core::v1::Container>(container).unwrap();
+            admitted += 1;
+        }
+    }
+    assert!((1..1000).contains(&admitted));
+}
