@@ -8,6 +8,7 @@ mod dashboard;
 mod deletion;
 mod end_to_end;
 mod examples;
+mod otlp;
 mod pods;
 mod programs;
 mod status;

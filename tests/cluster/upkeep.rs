@@ -229,6 +229,7 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
     until("a running sidecar's image cannot be changed", is_refused).await;
     is_confined_to(namespace).await;
 
+    team.configure("").await;
     install(CHART, "").await.ok();
     until("pods get the usual image", async || {
         let pod = team.admit(pod("new", json!({}))).await.json();
