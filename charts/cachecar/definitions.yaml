@@ -957,6 +957,9 @@ spec:
                     - rule: "[has(self.memory), has(self.qdrant), has(self.pgvector), has(self.weaviate), has(self.pinecone)].filter(it, it).size() <= 1"
                       message: set at most one of memory, qdrant, pgvector, weaviate and pinecone
                     x-kubernetes-preserve-unknown-fields: true
+                  strict:
+                    description: "Refuses every difference that the verifier's lexicon can't explain, however close the vectors are. A remote embedder is always strict. Default: false."
+                    type: boolean
                   threshold:
                     description: "The least cosine similarity at which a stored question goes to the verifier. The header `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8."
                     type: number
