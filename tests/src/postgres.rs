@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -138,6 +138,8 @@ async fn launch(directory: &TempDir, port: u16) -> Option<Child> {
         .arg(directory.path().join("data"))
         .args(["-F", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()])
         .args(["--shared_buffers=32MB", "--dynamic_shared_memory_type=mmap"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
         .stderr(File::create(directory.path().join("log")).unwrap())
         .spawn()
         .unwrap();

@@ -145,3 +145,54 @@ async fn usage_waits_for_a_missing_secret_and_only_a_compatible_schema_is_used()
         "{refused:?}"
     );
 }
+
+#[tokio::test]
+async fn sslmode_decides_what_is_checked_of_the_servers_certificate() {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let postgres = Postgres::start_with(&[
+        ("server.crt", &made.cert.pem()),
+        ("server.key", &made.signing_key.serialize_pem()),
+        ("postgresql.auto.conf", "ssl = on"),
+        ("pg_hba.conf", "hostssl all all 127.0.0.1/32 trust"),
+    ])
+    .await;
+    let provider = Provider::start().await;
+    let trust = "caBundle: {secretKeyRef: {name: ca, key: pem}}";
+    for (host, mode, more, refusal) in [
+        ("127.0.0.1", "disable", "", Some("no encryption")),
+        ("127.0.0.1", "require", "", None),
+        ("127.0.0.1", "verify-full", "", Some("certificate")),
+        ("127.0.0.1", "verify-full", trust, None),
+        (
+            "other.test",
+            "verify-full",
+            trust,
+            Some("not valid for name"),
+        ),
+        ("other.test", "verify-ca", trust, None),
+    ] {
+        let port = postgres.port();
+        let url = format!("postgres://postgres@{host}:{port}?hostaddr=127.0.0.1&sslmode={mode}");
+        let manifest = priced(
+            &provider,
+            &format!("{{postgres: {{url: '{url}'}}}}\n{more}"),
+        );
+        let gateway = Gateway::start(&(manifest + &secret("ca", "pem", &made.cert.pem()))).await;
+        let answer = gateway.ops_get("/admin/usage/summary").await.body_text();
+        let expected = refusal.unwrap_or("total_requests");
+        assert!(answer.contains(expected), "{host} {mode} {more}: {answer}");
+    }
+}
+
+#[tokio::test]
+async fn shutdown_does_not_wait_for_a_hung_database_and_says_what_is_lost() {
+    let (provider, postgres) = (Provider::start().await, Postgres::start().await);
+    let mut gateway = Gateway::start(&manifest(&provider, &postgres, "shop")).await;
+    gateway.chat("written").await;
+    assert_eq!(requests(&gateway, "").await, 1);
+    postgres.freeze();
+    gateway.chat("lost").await;
+    assert!(gateway.stop().await.success());
+    let complaint = "usage could not be written before shutdown requests=1";
+    assert!(gateway.logs().contains(complaint));
+}
