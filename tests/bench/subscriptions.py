@@ -48,7 +48,6 @@ def manifest(panel: str, volume: str) -> str:
         "clash": {"url": f"{panel}/clash"},
         "v2ray": {"url": f"{panel}/v2ray"},
         "token": {"secretKeyRef": {"name": "accounts", "key": "token"}},
-        "maxMultiplier": 2,
     }
     spec = {"path": volume, "accounts": [{"id": f"a{index}", **account} for index in range(ACCOUNTS)]}
     return rig.manifest(panel, f"  subscriptions: {json.dumps(spec)}\n") + SECRET
@@ -70,7 +69,8 @@ def measure(size: int) -> list[object]:
         write_files(Path(files), size)
         with rig.nginx(f"root {files};", rig.ON_LOAD_CORE) as panel:
             start = time.monotonic()
-            with servers.gateway(manifest(panel.url, volume), prefix=rig.ON_SUBJECT_CORE) as gateway:
+            config, quiet = manifest(panel.url, volume), {"RUST_LOG": "warn"}
+            with servers.gateway(config, env=quiet, prefix=rig.ON_SUBJECT_CORE) as gateway:
                 wait_until_published(gateway, volume)
                 refresh_seconds = time.monotonic() - start
                 load = rig.wrk(gateway.url, SCRIPT)
