@@ -163,6 +163,17 @@ impl Export {
     }
 
     pub async fn shutdown(&self) {
-        tokio::join!(self.spans.stop(), self.metrics.stop(), self.logs.stop());
+        // Metrics go out so rarely that their own link may not know yet.
+        let known = [
+            self.spans.unreachable_collector(),
+            self.metrics.unreachable_collector(),
+            self.logs.unreachable_collector(),
+        ];
+        let down = Vec::from_iter(known.into_iter().flatten());
+        tokio::join!(
+            self.spans.stop(&down),
+            self.metrics.stop(&down),
+            self.logs.stop(&down)
+        );
     }
 }

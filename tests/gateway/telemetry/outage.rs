@@ -77,14 +77,20 @@ async fn a_hung_collector_holds_up_no_request_scrape_reload_or_shutdown() {
 }
 
 #[tokio::test]
-async fn an_export_that_gets_no_answer_in_time_counts_as_a_failure() {
-    let (provider, collector) = (Provider::start().await, Collector::start());
-    collector.set(Mood::Hung);
-    let manifest = exporting(&provider, &collector, "", "");
-    let gateway = eager(&manifest, &[("OTEL_EXPORTER_OTLP_TIMEOUT", "50")]).await;
-    wait_until_traces_are(1.0, &gateway).await;
-    gateway.chat("hi").await;
-    wait_until_traces_are(0.0, &gateway).await;
+async fn a_collector_that_let_one_signal_time_out_is_not_tried_with_another_at_shutdown() {
+    for protocol in PROTOCOLS {
+        let (provider, collector) = (Provider::start().await, Collector::start());
+        collector.set(Mood::Hung);
+        let otlp = format!("protocol: {protocol}, metricsInterval: 1h");
+        let manifest = exporting(&provider, &collector, &otlp, "");
+        let mut gateway = eager(&manifest, &[("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "50")]).await;
+        wait_until_traces_are(1.0, &gateway).await;
+        gateway.chat("hi").await;
+        wait_until_traces_are(0.0, &gateway).await;
+        assert!(gateway.stop().await.success());
+        let calls = collector.received().calls;
+        assert!(calls.iter().all(|(path, _)| !path.contains("metrics")));
+    }
 }
 
 #[tokio::test]

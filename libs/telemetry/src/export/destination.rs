@@ -5,6 +5,7 @@ use std::time::Duration;
 use cachecar_crds::Config;
 use cachecar_crds::spec::telemetry::{Header, Otlp, Protocol, Signal};
 use cachecar_crds::value::Secret;
+use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Error;
@@ -82,6 +83,10 @@ impl Destination {
             interval: interval.map(|interval| interval.0),
             ..Self::default()
         }))
+    }
+
+    pub fn collector(&self) -> Option<Authority> {
+        self.url.parse::<http::Uri>().ok()?.into_parts().authority
     }
 
     /// A gRPC endpoint with no scheme is taken as HTTPS, unless a variable says that it is insecure.

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use cachecar_core::Breaker;
 use cachecar_crds::spec::telemetry::Signal;
@@ -26,6 +27,7 @@ pub struct Link {
     runtime: Handle,
     timeout: Duration,
     breaker: Breaker,
+    unreachable: AtomicBool,
     /// What the HTTP client last failed with. The exporter says only "network error".
     pub cause: Mutex<Option<String>>,
     pub closed: CancellationToken,
@@ -37,6 +39,7 @@ impl Link {
             runtime: Handle::try_current()?,
             timeout,
             breaker: Breaker::new(format!("otlp/{}", signal.as_str()), 1, Duration::ZERO),
+            unreachable: AtomicBool::new(false),
             cause: Mutex::default(),
             closed: CancellationToken::new(),
         })
@@ -44,6 +47,11 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         self.breaker.health().up
+    }
+
+    /// Whether the last export got no answer at all. A refusal may concern just this signal.
+    pub fn is_unreachable(&self) -> bool {
+        self.unreachable.load(Ordering::Relaxed)
     }
 
     /// Lends the runtime's sockets and timers to work that one of the SDK's threads polls.
@@ -54,9 +62,17 @@ impl Link {
     }
 
     async fn send(&self, export: impl Future<Output = OTelSdkResult>) -> OTelSdkResult {
+        let start = Instant::now();
         let result = tokio::time::timeout(self.timeout, export).await;
         let result = result.unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
         let cause = self.cause.lock().take();
+        let unreachable = result.as_ref().is_err_and(|error| {
+            // The gRPC exporter gives its status code only as text.
+            cause.is_some()
+                || start.elapsed() >= self.timeout
+                || error.to_string().contains("gRPC code: Unavailable")
+        });
+        self.unreachable.store(unreachable, Ordering::Relaxed);
         match &result {
             Ok(()) => self.breaker.succeeded(),
             Err(error) => (self.breaker).failed(cause.unwrap_or_else(|| error.to_string())),

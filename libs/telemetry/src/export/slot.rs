@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use cachecar_crds::spec::telemetry::Signal;
+use http::uri::Authority;
 use opentelemetry::{Context, InstrumentationScope};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::logs::{BatchLogProcessor, LogProcessor, SdkLogRecord};
@@ -49,6 +50,11 @@ impl<P: Processor> Slot<P> {
         Some(self.running.load().as_ref()?.link.is_up())
     }
 
+    pub fn unreachable_collector(&self) -> Option<Authority> {
+        let running = self.running.load_full()?;
+        (running.destination.collector()).filter(|_| running.link.is_unreachable())
+    }
+
     /// A collector that is set up wrongly is logged and left out: it must not stop requests.
     pub(super) fn set(
         &self,
@@ -74,13 +80,13 @@ impl<P: Processor> Slot<P> {
             None
         });
         if let Some(replaced) = self.replace(next) {
-            tokio::spawn(replaced.retire());
+            tokio::spawn(replaced.retire(&[]));
         }
     }
 
-    pub async fn stop(&self) {
+    pub async fn stop(&self, unreachable: &[Authority]) {
         if let Some(running) = self.replace(None) {
-            running.retire().await;
+            running.retire(unreachable).await;
         }
     }
 
@@ -97,9 +103,13 @@ impl<P: Processor> Slot<P> {
 }
 
 impl<P: Processor> Running<P> {
-    async fn retire(self: Arc<Self>) {
+    async fn retire(self: Arc<Self>, unreachable: &[Authority]) {
         let _abandon = self.link.closed.clone().drop_guard();
-        let was_up = self.link.is_up();
+        let collector = self.destination.collector();
+        let was_up = self.link.is_up() && !collector.is_some_and(|it| unreachable.contains(&it));
+        if !was_up {
+            self.link.closed.cancel();
+        }
         let finished = tokio::task::spawn_blocking(move || self.processor.finish());
         if was_up {
             // The link has logged any failure.
