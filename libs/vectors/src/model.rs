@@ -60,8 +60,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(files: &Files) -> Result<Self, ModelError> {
-        let [config, tokenizer, weights] = &files.required;
+    /// Whether `config.json` describes a model that can run here.
+    pub fn check(config: &[u8]) -> Result<(), ModelError> {
         let Architecture {
             model_type,
             hidden_act,
@@ -73,6 +73,12 @@ impl Model {
             );
             return Err(ModelError::file("config.json", cause));
         }
+        Ok(())
+    }
+
+    pub fn load(files: &Files) -> Result<Self, ModelError> {
+        let [config, tokenizer, weights] = &files.required;
+        Self::check(config)?;
         let optional = |at: usize| files.optional[at].as_deref().unwrap_or(b"{}");
         let window: Window = parse(Files::OPTIONAL[0], optional(0))?;
         let pooling: Pooling = parse(Files::OPTIONAL[1], optional(1))?;

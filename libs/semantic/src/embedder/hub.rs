@@ -101,7 +101,7 @@ impl Hub {
 
     pub async fn load(self) -> Result<Model, Error> {
         if let Some(cache) = self.cache.clone()
-            && let Ok(model) = spawn_blocking(move || load_folder(&cache.snapshot())).await?
+            && let Ok(model) = spawn_blocking(move || cache.load()).await?
         {
             return Ok(model);
         }
@@ -113,6 +113,10 @@ impl Hub {
         let (mut files, mut commit) = (Files::default(), None);
         for (name, content) in Files::REQUIRED.iter().zip(&mut files.required) {
             *content = self.download(name, &mut commit).await?;
+            // Before the weights, which for a model that can't run may not even fit in memory.
+            if *name == "config.json" {
+                Model::check(content)?;
+            }
         }
         for (name, content) in Files::OPTIONAL.iter().zip(&mut files.optional) {
             *content = match self.download(name, &mut commit).await {
@@ -121,11 +125,11 @@ impl Hub {
             };
         }
         let load = move || {
-            // Saved first, so that a model that won't load is not downloaded again and again.
+            let model = Model::load(&files)?;
             if let Some(Err(cause)) = self.cache.map(|cache| cache.save(&files, commit)) {
                 tracing::warn!(%cause, "can't cache the model; the next start downloads it again");
             }
-            Ok(Model::load(&files)?)
+            Ok(model)
         };
         spawn_blocking(load).await?
     }
@@ -178,16 +182,22 @@ impl Cache {
         self.folder.join("refs").join(&self.revision)
     }
 
-    fn snapshot(&self) -> PathBuf {
-        let commit = fs::read_to_string(self.reference());
-        let commit = commit.as_deref().unwrap_or(&self.revision);
-        self.folder.join("snapshots").join(commit.trim())
+    fn snapshot(&self, name: &str) -> PathBuf {
+        self.folder.join("snapshots").join(name)
+    }
+
+    /// A snapshot is named for its commit or, if the hub gave none, for the revision.
+    fn load(&self) -> Result<Model, Error> {
+        let commit = fs::read_to_string(self.reference()).ok();
+        match commit.map(|commit| load_folder(&self.snapshot(commit.trim()))) {
+            Some(Ok(model)) => Ok(model),
+            _ => load_folder(&self.snapshot(&self.revision)),
+        }
     }
 
     /// The weights go last: once they are there, so is the rest.
     fn save(&self, files: &Files, commit: Option<String>) -> io::Result<()> {
-        let commit = commit.as_deref().unwrap_or(&self.revision);
-        let snapshot = self.folder.join("snapshots").join(commit);
+        let snapshot = self.snapshot(commit.as_deref().unwrap_or(&self.revision));
         for (name, content) in Files::OPTIONAL.iter().zip(&files.optional) {
             if let Some(content) = content {
                 write_whole(&snapshot.join(name), content)?;
@@ -196,7 +206,9 @@ impl Cache {
         for (name, content) in Files::REQUIRED.iter().zip(&files.required) {
             write_whole(&snapshot.join(name), content)?;
         }
-        write_whole(&self.reference(), commit.as_bytes())
+        commit.map_or(Ok(()), |commit| {
+            write_whole(&self.reference(), commit.as_bytes())
+        })
     }
 }
 
