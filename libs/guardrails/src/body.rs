@@ -119,13 +119,19 @@ impl<'a> Body<'a> {
         placement: Placement,
     ) -> Result<(), Stop> {
         let endpoint = self.request.endpoint;
-        // A team's system prompt does not stand in for the company's.
-        let body = if step.is_company_wide {
-            self.original
-        } else {
-            self.json()
+        let now = system_prompt::read(endpoint, self.json());
+        // The company's text may be there already, when this is a backup target's chain.
+        let stays = match (placement, step.is_company_wide) {
+            (Placement::Override, _) | (Placement::Prepend, false) => false,
+            (Placement::IfAbsent, false) => !now.is_empty(),
+            (_, true) if now.first().is_some_and(|it| it.starts_with(content)) => true,
+            (Placement::Prepend, true) => false,
+            // Only the app's own prompt stands in for the company's, and never a team's.
+            (Placement::IfAbsent, true) => {
+                let sent = system_prompt::read(endpoint, self.original);
+                !sent.is_empty() && !sent.iter().any(|it| it.contains(content))
+            }
         };
-        let stays = placement == Placement::IfAbsent && system_prompt::is_present(endpoint, body);
         if stays || !endpoint.generates() {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! A ClusterGuardrailChain wraps a team's chain, and the team can't undo it.
 
 use cachecar_tests::gateway::{Gateway, check};
-use cachecar_tests::manifests::{config, resource};
+use cachecar_tests::manifests::{chain, config, resource};
 use cachecar_tests::provider::{Provider, Reply};
 use cachecar_tests::requests::CHAT;
 use serde_json::{Value, json};
@@ -130,6 +130,29 @@ async fn a_teams_system_prompt_neither_overrides_it_nor_stands_in_for_it() {
     .await;
     gateway.chat("hi").await;
     assert_eq!(last_prompt(&provider), "Company.\n\nTeam.");
+}
+
+#[tokio::test]
+async fn its_system_prompt_reaches_a_backup_once() {
+    let provider = Provider::start().await;
+    provider.always(|call| match call.json()["model"] == "backup" {
+        true => Reply::numbered(),
+        false => Reply::error(500),
+    });
+    let spec = "
+        models: [{name: m, targets: [{provider: main, model: first}, {provider: main, model: backup}]}]
+        workflows: [{name: a, match: {model: backup}, guardrailChain: own}]";
+    let overriding = "prompt: [{name: a, systemPrompt: {content: Team., mode: override}}]";
+    for (mode, theirs, expected) in [
+        ("ifAbsent", overriding, "Company.\n\nTeam."),
+        ("prepend", &hide_in("prompt"), "Company."),
+    ] {
+        let ours =
+            format!("prompt: [{{name: a, systemPrompt: {{content: Company., mode: {mode}}}}}]");
+        let manifest = config(&provider, spec) + &chain("own", theirs) + &company(&ours);
+        assert_eq!(Gateway::start(&manifest).await.chat("hi").await.status, 200);
+        assert_eq!(last_prompt(&provider), expected);
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! The `systemPrompt` step.
 
+use std::borrow::Cow;
+
 use cachecar_core::Endpoint;
 use cachecar_core::json::{Edits, Json, JsonError, Kind, Node, quote};
 use cachecar_crds::chain::spec::Placement;
@@ -29,15 +31,20 @@ fn is_blank(content: Node<'_>) -> bool {
     }
 }
 
-/// An empty system prompt is none.
-pub fn is_present(endpoint: Endpoint, body: &Json) -> bool {
+/// The texts of the system prompt, in order. An empty one is none.
+pub fn read(endpoint: Endpoint, body: &Json) -> Vec<Cow<'_, str>> {
     let (list, field) = fields(endpoint);
     let root = body.root();
     let messages = root.list(list).filter(|message| is_system(*message));
-    let mut contents = messages
-        .filter_map(|message| message.get("content"))
-        .chain(field.and_then(|field| root.get(field)));
-    contents.any(|content| !is_blank(content))
+    let contents = field.and_then(|field| root.get(field)).into_iter();
+    contents
+        .chain(messages.filter_map(|message| message.get("content")))
+        .flat_map(|content| {
+            let parts = content.items().filter_map(|part| part.text("text"));
+            content.as_str().into_iter().chain(parts)
+        })
+        .filter(|text| !text.trim().is_empty())
+        .collect()
 }
 
 /// Puts `content` first, and with `Override` removes every other system prompt.
