@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use cachecar_core::json::{Json, quote};
 use cachecar_core::{Answer, ApiError, Body, Events, Request};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::Value;
 
 use crate::body;
 use crate::plan::{Plan, Turn, TurnKind};
 use crate::run::{Fault, Run, Stop, VETO};
-use crate::stream::{self as streams, Held};
+use crate::stream::{self as streams, Held, NotHeld};
 
 /// Names a step that warned. A stream has it only for steps that ran before its first byte.
 const WARNING: HeaderName = HeaderName::from_static("x-cachecar-guardrail");
@@ -173,18 +173,12 @@ impl Guard {
             return Ok(Checked::Live(turns, events));
         }
         let mut held = Held::new(request.endpoint, &self.run.services);
-        let (fault, rest) = match held.fill(events).await.map_err(Stop::from)? {
-            Some(rest) => (Fault::TooLarge, rest),
-            None => match held.assemble() {
-                Ok(whole) => return self.check_held(request, &turns, held, whole).await,
-                Err(streams::Unassembled::Unreadable) => {
-                    (Fault::Unreadable, stream::empty().boxed())
-                }
-                Err(streams::Unassembled::Broken(error)) => {
-                    turns.retain(|turn| !turn.step.is_remote());
-                    return Err(self.check_error(request, &turns, error).await.into());
-                }
-            },
+        let (fault, rest) = match held.read(events).await {
+            Ok(whole) => return self.check_held(request, &turns, held, whole).await,
+            Err(NotHeld::Fault(fault, rest)) => (fault, rest),
+            Err(NotHeld::Broken(error)) => {
+                return Err(Stop::from(self.check_error(request, turns, error).await).into());
+            }
         };
         self.run
             .fail_all(turns.iter().filter(|turn| holds(turn)), fault)?;
@@ -208,18 +202,19 @@ impl Guard {
         Ok(Checked::Ready(Body::Events(events)))
     }
 
-    /// Takes an error's message through rules.
+    /// Takes an error's message through the turns that have rules.
     async fn check_error(
         &mut self,
         request: &Request,
-        turns: &[Turn],
+        mut turns: Vec<Turn>,
         mut error: ApiError,
-    ) -> Stop {
-        match self.check_text(request, turns, &error.message).await {
+    ) -> ApiError {
+        turns.retain(|turn| !turn.step.is_remote());
+        match self.check_text(request, &turns, &error.message).await {
             Ok(edited) => error.message = edited.unwrap_or(error.message),
             Err(stop) => error = stop.error,
         }
-        error.into()
+        error
     }
 
     /// What the app gets in place of what a step stopped: fixed text, or an error.
@@ -234,10 +229,9 @@ impl Guard {
         // The words may be stopped in their turn, but each author is trusted more than the last.
         loop {
             let is_due = |turn: &&Turn| self.is_due(turn) && stop.must_pass(&turn.step);
-            let mut turns: Vec<_> = self.plan.output.iter().filter(is_due).cloned().collect();
+            let turns: Vec<_> = self.plan.output.iter().filter(is_due).cloned().collect();
             let Some(text) = stop.fixed_text.filter(|_| request.endpoint.generates()) else {
-                turns.retain(|turn| !turn.step.is_remote());
-                return Err(self.check_error(request, &turns, stop.error).await.error);
+                return Err(self.check_error(request, turns, stop.error).await);
             };
             let fixed = to_json(&streams::fixed_answer(request, &text, original, is_stream))?;
             match body::Body::answer(request, &fixed)

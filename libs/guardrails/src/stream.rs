@@ -12,7 +12,7 @@ use cachecar_core::ApiError;
 use cachecar_core::sse::Frame;
 use http::StatusCode;
 
-pub use held::{Held, Unassembled};
+pub use held::{Held, NotHeld};
 pub use live::live;
 pub use tell::{fixed_answer, tell};
 

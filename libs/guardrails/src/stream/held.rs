@@ -29,10 +29,11 @@ pub struct Held {
     share: Option<OwnedSemaphorePermit>,
 }
 
-pub enum Unassembled {
+pub enum NotHeld {
     /// The provider reported an error, or stopped short.
     Broken(ApiError),
-    Unreadable,
+    /// With the rest of the stream, for steps that may be skipped.
+    Fault(Fault, Events),
 }
 
 impl Held {
@@ -48,14 +49,14 @@ impl Held {
         }
     }
 
-    /// Reads a stream to its end. Returns the rest of one that is too large.
-    pub async fn fill(&mut self, mut events: Events) -> Result<Option<Events>, ApiError> {
+    /// Reads a stream to its end, and returns the answer as it would have come without `stream`.
+    pub async fn read(&mut self, mut events: Events) -> Result<Json, NotHeld> {
         while let Some(frame) = events.next().await {
-            if !self.push(&frame?) {
-                return Ok(Some(events));
+            if !self.push(&frame.map_err(NotHeld::Broken)?) {
+                return Err(NotHeld::Fault(Fault::TooLarge, events));
             }
         }
-        Ok(None)
+        self.assemble()
     }
 
     /// Returns whether there was room.
@@ -82,23 +83,22 @@ impl Held {
         self.size <= self.longest
     }
 
-    /// The answer as it would have come without `stream`.
-    pub fn assemble(&mut self) -> Result<Json, Unassembled> {
+    fn assemble(&mut self) -> Result<Json, NotHeld> {
         let reader = std::mem::replace(&mut self.reader, Reader::new(self.endpoint));
         let is_closed = reader.is_closed();
         match reader.finish().ending {
             // `response.failed` is an answer like any other.
             Ending::Error if is_closed && self.endpoint == Endpoint::Responses => {}
-            Ending::Error => return Err(Unassembled::Broken(self.reported_error())),
+            Ending::Error => return Err(NotHeld::Broken(self.reported_error())),
             Ending::Cut => {
                 let error = upstream_error("the provider's stream stopped before its end");
-                return Err(Unassembled::Broken(error));
+                return Err(NotHeld::Broken(error));
             }
-            Ending::Unreadable => return Err(Unassembled::Unreadable),
             _ => {}
         }
-        let whole = assemble(self.endpoint, &self.frames).ok_or(Unassembled::Unreadable)?;
-        Json::parse(whole.to_string()).map_err(|_| Unassembled::Unreadable)
+        assemble(self.endpoint, &self.frames)
+            .and_then(|whole| Json::parse(whole.to_string()).ok())
+            .ok_or_else(|| NotHeld::Fault(Fault::Unreadable, stream::empty().boxed()))
     }
 
     fn events(&self) -> impl DoubleEndedIterator<Item = Json> {

@@ -20,6 +20,7 @@ use crate::body::{apply_turn, write_back};
 use crate::plan::Turn;
 use crate::run::{Fault, Run, Stop};
 use crate::sieve::{Halt, Sieve};
+use crate::steps::Step;
 use crate::texts::Texts;
 
 /// The most that one step may hold back, over all lanes.
@@ -42,12 +43,16 @@ pub fn live(run: Run, request: &Request, turns: Vec<Turn>, events: Events) -> Ev
     // A stream that breaks or stops short loses its tails: they may be the start of a secret.
     let next = async |state: Option<(Events, Rewriter, Option<Audit>)>| {
         let (mut events, mut rewriter, mut audit) = state?;
-        let frames = events.next().await?.and_then(|frame| {
-            audit = audit.take().and_then(|audit| audit.read(&frame));
-            rewriter
-                .rewrite(frame)
-                .map_err(|stop| rewriter.stopped(stop))
-        });
+        let frames = match events.next().await? {
+            Ok(frame) => {
+                audit = audit.and_then(|audit| audit.read(&frame));
+                rewriter.rewrite(frame).map_err(|stop| {
+                    rewriter.run.forbid_storing("guardrail_stopped");
+                    rewriter.end(stop.error.clone(), |step| stop.must_pass(step))
+                })
+            }
+            Err(broken) => Err(rewriter.end(broken, |_| true)),
+        };
         Some(match frames {
             Ok(frames) => (
                 frames.into_iter().map(Ok).collect(),
@@ -279,22 +284,19 @@ impl Rewriter {
         self.run.fail_all(turns, fault)
     }
 
-    /// The error to end the stream with, once the company's rules have seen a team's message.
-    fn stopped(&mut self, mut stop: Stop) -> ApiError {
-        self.run.forbid_storing("guardrail_stopped");
-        let Ok(message) = Json::parse(quote(&stop.error.message)) else {
+    /// The error to end the stream with, once its message has passed the steps that it must.
+    fn end(&mut self, mut error: ApiError, must_pass: impl Fn(&Step) -> bool) -> ApiError {
+        let Ok(message) = Json::parse(quote(&error.message)) else {
             return unreadable();
         };
         let mut texts = Texts::of(message.root(), true).texts;
-        for Stage { turn, .. } in &self.stages {
-            if stop.must_pass(&turn.step)
-                && let Err(stop) = apply_turn(&mut self.run, turn, &mut texts)
-            {
+        for stage in self.stages.iter().filter(|it| must_pass(&it.turn.step)) {
+            if let Err(stop) = apply_turn(&mut self.run, &stage.turn, &mut texts) {
                 return stop.error;
             }
         }
-        stop.error.message = texts.into_iter().map(|text| text.value).collect();
-        stop.error
+        error.message = texts.into_iter().map(|text| text.value).collect();
+        error
     }
 }
 

@@ -1,7 +1,7 @@
 //! Streams that are damaged at random: whatever comes of one, it is no panic and no secret.
 
 use cachecar_core::sse::{Frame, frames};
-use cachecar_core::{Answer, Body, Endpoint, Request};
+use cachecar_core::{Answer, ApiError, Body, Endpoint, Request};
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -114,12 +114,16 @@ fn mutate(random: &mut Rng, sound: &[Frame]) -> Vec<Frame> {
 }
 
 /// All that the app gets, and whether it got it without an error.
-async fn receive(chain: &Chain, endpoint: Endpoint, frames: Vec<Frame>) -> (String, bool) {
+async fn receive(
+    chain: &Chain,
+    endpoint: Endpoint,
+    items: Vec<Result<Frame, ApiError>>,
+) -> (String, bool) {
     let request = Request::parse(endpoint, r#"{"model": "m", "messages": []}"#).unwrap();
     let Ok(Prompted::Continue(request, guard)) = chain.prompt(request).await else {
         panic!("there is no prompt step");
     };
-    let answer = Answer::events(stream::iter(frames).map(Ok).boxed());
+    let answer = Answer::events(stream::iter(items).boxed());
     let items: Vec<_> = match guard.output(&request, answer).await.0.body {
         Body::Whole(error) => return (String::from_utf8_lossy(&error).into(), false),
         Body::Events(events) => events.collect().await,
@@ -133,6 +137,16 @@ async fn receive(chain: &Chain, endpoint: Endpoint, frames: Vec<Frame>) -> (Stri
 }
 
 #[tokio::test]
+async fn the_reason_for_a_break_passes_the_rules() {
+    for phase in ["response", "stream"] {
+        let chain = testing::chain(json!({phase: [{"name": "s", "replace": {"pattern": SECRET}}]}));
+        let broken = Err(super::upstream_error(format!("no {SECRET}")));
+        let (seen, _) = receive(&chain, Endpoint::Chat, vec![broken]).await;
+        assert!(seen.contains("no [redacted]"), "{seen}");
+    }
+}
+
+#[tokio::test]
 async fn no_damage_to_a_stream_lets_a_secret_through() {
     let mut random = Rng::with_seed(5);
     for phase in ["response", "stream"] {
@@ -141,7 +155,8 @@ async fn no_damage_to_a_stream_lets_a_secret_through() {
             let sound = told(endpoint).await;
             let mut delivered = 0;
             for _ in 0..300 {
-                let (seen, is_whole) = receive(&chain, endpoint, mutate(&mut random, &sound)).await;
+                let damaged = mutate(&mut random, &sound).into_iter().map(Ok).collect();
+                let (seen, is_whole) = receive(&chain, endpoint, damaged).await;
                 assert!(!seen.contains(SECRET), "{phase}: {seen}");
                 delivered += usize::from(is_whole && seen.contains("[redacted]"));
             }
