@@ -12,6 +12,8 @@ pub struct Words {
     sorted: Box<[Box<[u8]>]>,
     /// Where in `sorted` the words that begin with each byte start, and where the last ones end.
     by_first_byte: Box<[usize]>,
+    /// The bytes of a text, in any case, at which a word could begin.
+    may_begin: Box<[bool; 256]>,
     ignore_case: bool,
     whole_words: bool,
 }
@@ -29,8 +31,18 @@ impl Words {
     pub fn new(words: &BTreeSet<String>, ignore_case: bool, whole_words: bool) -> Self {
         let sorted: Box<[Box<[u8]>]> = words.iter().map(|it| it.as_bytes().into()).collect();
         let start_of = |byte| sorted.partition_point(|it| it.first().map(|&it| it.into()) < byte);
+        let by_first_byte: Box<[usize]> = (0..=256_u16).map(Some).map(start_of).collect();
+        let is_first =
+            |byte: u8| by_first_byte[usize::from(byte)] < by_first_byte[usize::from(byte) + 1];
+        let may_begin = |byte: u8| match byte {
+            _ if !ignore_case => is_first(byte),
+            // 0xe3 to 0xe9 begin Chinese and Japanese letters, which have no case.
+            ..0xc0 | 0xe3..=0xe9 => is_first(byte.to_ascii_lowercase()),
+            _ => true,
+        };
         Self {
-            by_first_byte: (0..=256_u16).map(Some).map(start_of).collect(),
+            may_begin: std::array::from_fn(|byte| may_begin(byte as u8)).into(),
+            by_first_byte,
             sorted,
             ignore_case,
             whole_words,
@@ -50,11 +62,15 @@ impl Words {
 
     /// The places at which a word could begin.
     fn starts(&self, text: &str, from: usize) -> impl Iterator<Item = usize> {
-        let mut follows_word = text[..from].chars().next_back().is_some_and(joins);
-        text[from..].char_indices().filter_map(move |(at, letter)| {
-            let is_inside = std::mem::replace(&mut follows_word, joins(letter)) && follows_word;
-            (!(is_inside && self.whole_words)).then_some(from + at)
-        })
+        let is_inside = |at: usize| {
+            let (before, after) = text.split_at(at);
+            before.chars().next_back().is_some_and(joins) && after.starts_with(joins)
+        };
+        let bytes = (from..).zip(text[from..].bytes());
+        bytes
+            .filter(|&(_, byte)| self.may_begin[usize::from(byte)])
+            .map(|(at, _)| at)
+            .filter(move |&at| !(self.whole_words && is_inside(at)))
     }
 
     fn attempt(&self, text: &str, start: usize) -> Attempt {
