@@ -60,9 +60,14 @@ def micros_per_hit(gateway: servers.Gateway, body: str) -> float:
     if rig.post(connection, body.encode()) != "HIT (exact)":
         raise RuntimeError("the request is not cached")
     before = rig.cpu_seconds(gateway.pid)
-    connections = 32 if len(body) < 50_000 else 1
-    load = rig.wrk(gateway.url + rig.CHAT, rig.posting(body), connections=connections)
-    return (rig.cpu_seconds(gateway.pid) - before) / load.requests * 1e6
+    if len(body) < 50_000:
+        count = rig.wrk(gateway.url + rig.CHAT, rig.posting(body)).requests
+    else:
+        # wrk leaves its last requests unfinished, and here each of them weighs.
+        count = rig.SECONDS * 5_000_000 // len(body)
+        for _ in range(count):
+            rig.post(connection, body.encode())
+    return (rig.cpu_seconds(gateway.pid) - before) / count * 1e6
 
 
 def main() -> None:
