@@ -43,7 +43,8 @@ async fn a_pod_waits_for_its_config_and_is_refused_until_the_chain_is_there() {
             .get(format!("{ops}/readyz"))
             .send()
             .await;
-        Some(assert_eq!(response.ok()?.status(), 503))
+        assert_eq!(response.ok()?.status(), 503);
+        Some(())
     })
     .await;
     assert_eq!(team.get("pod/app").await["status"]["phase"], "Pending");
