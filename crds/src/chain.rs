@@ -184,7 +184,9 @@ fn close_routes(guardrails: &Guardrails, spec: &mut CacheConfigSpec, problems: &
                 .chain
                 .iter()
                 .flat_map(|it| &it.allow_unguarded_routes);
-            !allowed.any(covers)
+            let only_audits =
+                |chain: &Chain| chain.all_steps().all(|it| it.mode == spec::Mode::Audit);
+            !allowed.any(covers) && !enforced.chain.as_ref().is_some_and(only_audits)
         });
         if let Some(Enforced { kind, name, .. }) = objector {
             let cause = format!("{kind} `{name}` does not allow {route}, so it stays closed");

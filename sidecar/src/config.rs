@@ -16,7 +16,7 @@ use cachecar_crds::DecodeError;
 use cachecar_crds::manifest::ManifestError;
 use tokio::runtime::Handle;
 
-pub use manifests::{Manifests, read_files, resources};
+pub use manifests::{Manifests, read_files, resources, unknown_labels};
 
 use crate::gateway::{Gateway, LoadError};
 

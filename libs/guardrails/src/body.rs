@@ -20,6 +20,8 @@ const LARGE: usize = 256 << 10;
 pub struct Body<'a> {
     request: &'a Request,
     original: &'a Json,
+    /// The app's own body, which differs from `original` for a backup target's chain.
+    sent: &'a Json,
     edited: Option<Json>,
     is_answer: bool,
     /// Whether a team's step has changed the body since the company's steps saw it.
@@ -27,9 +29,10 @@ pub struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn prompt(request: &'a Request) -> Self {
+    pub fn prompt(request: &'a Request, sent: Option<&'a Json>) -> Self {
         Self {
             request,
+            sent: sent.unwrap_or(&request.body),
             original: &request.body,
             edited: None,
             is_answer: false,
@@ -41,7 +44,7 @@ impl<'a> Body<'a> {
         Self {
             original: answer,
             is_answer: true,
-            ..Self::prompt(request)
+            ..Self::prompt(request, None)
         }
     }
 
@@ -120,16 +123,16 @@ impl<'a> Body<'a> {
     ) -> Result<(), Stop> {
         let endpoint = self.request.endpoint;
         let now = system_prompt::read(endpoint, self.json());
-        // The company's text may be there already, when this is a backup target's chain.
+        let app_has_one = || !system_prompt::read(endpoint, self.sent).is_empty();
+        // The text may be there already, when this is a backup target's chain.
+        let leads = now.first().is_some_and(|it| it.starts_with(content));
         let stays = match (placement, step.is_company_wide) {
             (Placement::Override, _) | (Placement::Prepend, false) => false,
-            (Placement::IfAbsent, false) => !now.is_empty(),
-            (_, true) if now.first().is_some_and(|it| it.starts_with(content)) => true,
-            (Placement::Prepend, true) => false,
-            // Only the app's own prompt stands in for the company's, and never a team's.
-            (Placement::IfAbsent, true) => {
-                let sent = system_prompt::read(endpoint, self.original);
-                !sent.is_empty() && !sent.iter().any(|it| it.contains(content))
+            (Placement::Prepend, true) => leads,
+            // Another chain's prompt does not stand in for this one's.
+            (Placement::IfAbsent, true) => leads || app_has_one(),
+            (Placement::IfAbsent, false) => {
+                leads || app_has_one() || now != system_prompt::read(endpoint, self.original)
             }
         };
         if stays || !endpoint.generates() {

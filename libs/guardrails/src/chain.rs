@@ -48,6 +48,17 @@ impl Chain {
         &self.0.fingerprint
     }
 
+    /// False if every step only audits.
+    pub(crate) fn enforces(&self) -> bool {
+        let enforces = |plan: &Arc<Plan>| {
+            plan.prompt
+                .iter()
+                .chain(&plan.output)
+                .any(|turn| !turn.step.is_audit)
+        };
+        self.0.plan.as_ref().map_or(true, enforces)
+    }
+
     /// Whether the verdict on an answer may depend on who asked.
     pub(crate) fn has_output_webhook(&self) -> bool {
         let mut turns = self.0.plan.iter().flat_map(|plan| &plan.output);
@@ -55,12 +66,21 @@ impl Chain {
     }
 
     /// Runs the prompt phase.
-    pub async fn prompt(&self, mut request: Request) -> Result<Prompted, ApiError> {
+    pub async fn prompt(&self, request: Request) -> Result<Prompted, ApiError> {
+        self.prompt_after(request, None).await
+    }
+
+    /// Runs the prompt phase on a request that another chain has edited. `sent` is the app's body.
+    pub async fn prompt_after(
+        &self,
+        mut request: Request,
+        sent: Option<&Json>,
+    ) -> Result<Prompted, ApiError> {
         let mut guard = self.guard()?;
         if guard.plan.prompt.is_empty() {
             return Ok(Prompted::Continue(request, guard));
         }
-        match check_prompt(&mut guard.run, &guard.plan, &request).await {
+        match check_prompt(&mut guard.run, &guard.plan, &request, sent).await {
             Ok(edited) => {
                 request.body = edited.unwrap_or(request.body);
                 Ok(Prompted::Continue(request, guard))
@@ -103,16 +123,28 @@ impl Chain {
     }
 }
 
-async fn check_prompt(run: &mut Run, plan: &Plan, request: &Request) -> Result<Option<Json>, Stop> {
+async fn check_prompt(
+    run: &mut Run,
+    plan: &Plan,
+    request: &Request,
+    sent: Option<&Json>,
+) -> Result<Option<Json>, Stop> {
     if plan.prompt.iter().any(|turn| !turn.step.is_audit) {
         check_spelling(request)?;
+    }
+    let continues = |name| request.fields().get(name).is_some();
+    if ["previous_response_id", "conversation", "thread"]
+        .into_iter()
+        .any(continues)
+    {
+        run.vault.avoid_earlier_turns();
     }
     if has_token_ids(request) {
         let turns = plan.prompt.iter();
         let readers = turns.filter(|turn| !matches!(turn.step.work, Work::SystemPrompt(..)));
         run.fail_all(readers, Fault::TokenIds)?;
     }
-    Body::prompt(request).check(run, &plan.prompt).await
+    Body::prompt(request, sent).check(run, &plan.prompt).await
 }
 
 /// Go servers read `System` as `system`. Its text would be checked like any other, but it could

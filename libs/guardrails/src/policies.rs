@@ -121,8 +121,16 @@ impl Policies {
         winner.map_or(&self.default, |scoped| &scoped.policy)
     }
 
+    /// Whether any request has a step to pass. Steps in audit mode change nothing, so close no route.
     pub fn any_chain(&self) -> bool {
-        self.default.chain.is_some() || self.workflows.iter().any(|it| it.policy.chain.is_some())
+        let policies = self
+            .workflows
+            .iter()
+            .map(|it| &it.policy)
+            .chain([&self.default]);
+        policies
+            .filter_map(|it| it.chain.as_ref())
+            .any(Chain::enforces)
     }
 
     /// Every chain that a request on this path could get, whatever its provider and model.

@@ -1,9 +1,10 @@
 //! Applies one rule to one text, whole or piece by piece, with the same result either way.
 //!
-//! JSON inside a text, such as tool arguments, is read twice: first string by string with its
-//! escapes decoded, so that they hide nothing and an edit breaks nothing; then as it stands, for
-//! patterns that span its punctuation.
+//! A text is read three ways in turn. The JSON in it, such as tool arguments, goes string by
+//! string, so that an edit breaks nothing. Then all of it goes with its escapes decoded, so that
+//! they hide nothing. Last it goes as it stands.
 
+mod escapes;
 mod json;
 mod rule;
 mod scanner;
@@ -12,6 +13,7 @@ mod tests;
 
 use std::ops::Range;
 
+use escapes::{EscapeScanner, escape, nested_escape, unescape};
 use json::JsonScanner;
 pub use rule::{Effect, Halt, Pass, Rule};
 use scanner::Scanner;
@@ -27,6 +29,7 @@ const BITE: usize = 256;
 pub struct Sieve {
     has_begun: bool,
     json: JsonScanner,
+    escaped: EscapeScanner,
     plain: Scanner,
 }
 
@@ -48,6 +51,7 @@ impl Sieve {
             self.plain.has_escapes = opens_as_json(piece);
         }
         let piece = self.json.push(pass, piece, is_last);
+        let piece = self.escaped.push(pass, &piece, is_last);
         let (text, edits) = self.plain.push(pass, &piece, is_last);
         if edits.is_empty() {
             text
@@ -58,13 +62,13 @@ impl Sieve {
 
     /// How many bytes are being held back.
     pub fn held(&self) -> usize {
-        self.plain.held() + self.json.held()
+        self.plain.held() + self.escaped.held() + self.json.held()
     }
 }
 
 /// A whole text after the rule, if that changes it.
 pub fn rewrite(pass: &mut Pass<'_>, text: &str) -> Option<String> {
-    if !opens_as_json(text) && memchr::memchr(b'{', text.as_bytes()).is_none() {
+    if !opens_as_json(text) && memchr::memchr2(b'{', b'\\', text.as_bytes()).is_none() {
         let edits = pass.edits(text);
         return (!edits.is_empty()).then(|| apply(text, &edits));
     }
@@ -72,7 +76,8 @@ pub fn rewrite(pass: &mut Pass<'_>, text: &str) -> Option<String> {
     let may_match = |text: &str| pass.find(text, 0).is_some();
     if !pass.rule.finder.is_anchored()
         && !may_match(text)
-        && !json::unescape(text).is_some_and(|text| may_match(&text))
+        && !unescape(text, escape).is_some_and(|text| may_match(&text))
+        && !unescape(text, nested_escape).is_some_and(|text| may_match(&text))
     {
         return None;
     }

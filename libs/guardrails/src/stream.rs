@@ -1,6 +1,7 @@
 //! The output phases on a stream: live, as its events arrive, or held until it has ended.
 
 mod assemble;
+mod blocks;
 mod held;
 mod lanes;
 mod live;

@@ -43,6 +43,7 @@ impl<'a> Texts<'a> {
             name: "",
             is_answer,
             is_echo: false,
+            is_result: false,
             speaker: None,
             list: None,
         };
@@ -56,7 +57,9 @@ impl<'a> Texts<'a> {
             Kind::Number if site.zone == Zone::Data => self.add(node, site),
             Kind::Array => node.items().for_each(|item| {
                 let list = (item.kind() == Kind::Object).then_some(node.span().start);
-                self.walk(item, Site { list, ..site });
+                let is_data = site.is_result && item.kind() != Kind::String && !is_part(item);
+                let zone = if is_data { Zone::Data } else { site.zone };
+                self.walk(item, Site { zone, list, ..site });
             }),
             Kind::Object => self.members(node, site),
             _ => {}
@@ -92,6 +95,9 @@ impl<'a> Texts<'a> {
             let inner = Site {
                 zone: site.zone_of(object, &name, value),
                 name: &name,
+                is_result: is_protocol
+                    && matches!(&*name, "content" | "output")
+                    && is_tool_result(object),
                 is_echo: site.is_echo || lists_tokens || (has_echoes && is_echoed(&name)),
                 list: site.list.filter(|_| is_protocol && name == "text"),
                 ..site
@@ -134,6 +140,8 @@ struct Site<'a, 'n> {
     name: &'n str,
     is_answer: bool,
     is_echo: bool,
+    /// This is what a tool returned: content parts, or JSON of its own.
+    is_result: bool,
     speaker: Option<Node<'a>>,
     list: Option<usize>,
 }
@@ -184,6 +192,22 @@ impl Site<'_, '_> {
             _ => takes_keyword(name) && has_form(is_keyword),
         }
     }
+}
+
+fn is_tool_result(object: Node<'_>) -> bool {
+    let kind = object.text("type").unwrap_or_default();
+    matches!(object.text("role").as_deref(), Some("tool" | "function"))
+        || matches!(
+            &*kind,
+            "tool_result" | "function_call_output" | "custom_tool_call_output"
+        )
+}
+
+#[rustfmt::skip]
+fn is_part(item: Node<'_>) -> bool {
+    matches!(&*item.text("type").unwrap_or_default(),
+        "document" | "file" | "image" | "image_url" | "input_audio" | "input_file" | "input_image"
+        | "input_text" | "output_text" | "search_result" | "text" | "tool_reference")
 }
 
 #[rustfmt::skip]

@@ -11,6 +11,8 @@ pub struct Vault {
     values: HashMap<(Owner, String), String>,
     /// The last number given to each label.
     numbers: HashMap<String, usize>,
+    /// Numbers start after this one.
+    base: usize,
     reserved: HashSet<String>,
     owners: Vec<Owner>,
 }
@@ -21,13 +23,18 @@ impl Vault {
         self.reserved.insert(placeholder.into());
     }
 
+    /// For a conversation whose earlier turns only the provider has: their `[EMAIL_1]` is someone else.
+    pub fn avoid_earlier_turns(&mut self) {
+        self.base = fastrand::usize(1_000_000..900_000_000);
+    }
+
     /// The same value gets the same placeholder.
     pub fn swap(&mut self, owner: Owner, label: &str, value: &str) -> String {
         let key = (owner, value.to_owned());
         if let Some(known) = self.placeholders.get(&key) {
             return known.clone();
         }
-        let number = self.numbers.entry(label.into()).or_default();
+        let number = self.numbers.entry(label.into()).or_insert(self.base);
         let placeholder = loop {
             *number += 1;
             let placeholder = format!("[{label}_{number}]");

@@ -34,6 +34,9 @@ impl Check {
         }
         for resource in resources.cache_configs.values() {
             let compiled = compile("", resource, &resources, None);
+            if let Some(doubt) = config::unknown_labels(resource, &resources) {
+                eprintln!("warning: {doubt}");
+            }
             let is_valid = compiled.problems.is_empty();
             println!(
                 "CacheConfig {}: {}",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use cachecar_crds::{Reason, Resource, Resources, compile, manifest};
+use cachecar_crds::{Reason, Resource, Resources, chain, compile, manifest};
 
 use super::Error;
 use crate::gateway::Gateway;
@@ -76,6 +76,9 @@ pub(super) fn load(
     resources: &Resources,
     gateway: &Gateway,
 ) -> Result<(), Error> {
+    if let Some(doubt) = unknown_labels(resource, resources) {
+        return Err(Error::Invalid(doubt));
+    }
     let compiled = compile(installation, resource, resources, None);
     let (tolerated, fatal): (Vec<_>, Vec<_>) =
         (compiled.problems.iter()).partition(|problem| problem.reason == Reason::SecretUnavailable);
@@ -88,6 +91,34 @@ pub(super) fn load(
     }
     let revision = config.revision();
     Ok(gateway.load(config, revision)?)
+}
+
+/// Without its Namespace a config has no labels, so a cluster chain would pass it by unnoticed.
+pub fn unknown_labels(config: &Resource, resources: &Resources) -> Option<String> {
+    let namespace = &config.name.namespace;
+    let is_in_doubt = |it: &&Resource| {
+        let selector = &it.spec["namespaceSelector"];
+        let labels = selector["matchLabels"].as_object().into_iter().flatten();
+        let expressions = selector["matchExpressions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let mut keys = labels
+            .map(|(key, _)| key.as_str())
+            .chain(expressions.filter_map(|it| it["key"].as_str()));
+        !resources.namespaces.contains_key(namespace)
+            && keys.any(|key| key != "kubernetes.io/metadata.name")
+            && !chain::selects(it, namespace, resources)
+    };
+    let name = &resources
+        .cluster_chains
+        .values()
+        .find(is_in_doubt)?
+        .name
+        .name;
+    Some(format!(
+        "ClusterGuardrailChain {name} selects by label, and the files hold no Namespace `{namespace}`; add it, with its labels"
+    ))
 }
 
 pub fn read_files(files: &[PathBuf]) -> Contents {

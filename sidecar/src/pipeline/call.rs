@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cachecar_core::json::Json;
 use cachecar_core::{Answer, ApiError, Key, Request};
 use cachecar_guardrails::{Guard, Policy, Prompted};
 use cachecar_providers::Route;
@@ -12,6 +13,8 @@ use crate::gateway::Loaded;
 pub struct Call {
     /// As the prompt guardrails left it.
     pub request: Request,
+    /// The body before that, for a backup target's chain.
+    pub sent: Option<Json>,
     pub route: Route,
     /// The hash of every part of the key but the body.
     pub context: Key,
@@ -40,6 +43,8 @@ impl Call {
     ) -> Result<(Self, Option<Guard>), Refusal> {
         let route = loaded.providers.route(&request)?;
         let policy = policy(loaded, &request, &route);
+        let has_backup = route.targets().len() > 1;
+        let sent = (has_backup && policy.chain.is_some()).then(|| request.body.clone());
         let (request, guard) = match &policy.chain {
             None => (request, None),
             Some(chain) => match Box::pin(chain.prompt(request)).await? {
@@ -65,6 +70,7 @@ impl Call {
             ttl,
             max_age: ttl.min(control.max_age),
             request,
+            sent,
             route,
         };
         Ok((call, guard))

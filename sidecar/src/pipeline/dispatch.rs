@@ -61,7 +61,8 @@ async fn try_backup(loaded: &Loaded, call: &Call, backup: &Target) -> (Attempt, 
     let mut request: Request = call.request.clone();
     let mut guards = Vec::new();
     for chain in further_chains(loaded, call, backup) {
-        match chain.prompt(request).await {
+        let sent = call.sent.as_ref().unwrap_or(&call.request.body);
+        match chain.prompt_after(request, Some(sent)).await {
             Ok(Prompted::Continue(checked, guard)) => {
                 request = checked;
                 guards.push(guard);

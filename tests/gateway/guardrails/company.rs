@@ -209,6 +209,8 @@ async fn a_team_opens_only_the_routes_that_it_allows() {
     ));
     let opening = |route| config(&provider, &format!("unguardedRoutes: [{route}]")) + &ours;
     assert!(check(opening("/v1/files/a")).await.0);
+    let auditing = opening("/v1/completions").replace("name: hide", "name: hide, mode: audit");
+    assert!(check(auditing).await.0);
     for route in ["/v1/completions", "/v1/filesystem"] {
         let (passed, output) = check(opening(route)).await;
         assert!(
@@ -216,4 +218,21 @@ async fn a_team_opens_only_the_routes_that_it_allows() {
             "{output}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_selector_with_no_namespace_to_look_at_is_not_passed_over_in_silence() {
+    let (provider, gateway) = crate::start("").await;
+    let ours = company(&format!(
+        "namespaceSelector: {{matchLabels: {{a: b}}}}\n{}",
+        hide_in("prompt")
+    ));
+    let manifest = config(&provider, "") + &ours;
+    assert!(check(&manifest).await.1.contains("no Namespace `default`"));
+    gateway.reload(&manifest).await;
+    assert!(
+        gateway.revision().await["refused"]
+            .to_string()
+            .contains("no Namespace `default`")
+    );
 }

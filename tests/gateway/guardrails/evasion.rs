@@ -154,3 +154,24 @@ async fn an_edit_that_would_merge_two_members_refuses_the_request() {
     assert_error(&gateway.call(CHAT, &request).await, 400, "guardrail_failed");
     assert_eq!(provider.count(), 0);
 }
+
+#[tokio::test]
+async fn a_tool_result_that_is_a_list_of_records_is_read_whole() {
+    let (provider, gateway) = start("prompt: [{name: a, pii: {}}]").await;
+    let result = |rows| {
+        with(
+            chat(""),
+            json!({"messages": [{"role": "tool", "content": rows}]}),
+        )
+    };
+    gateway
+        .call(
+            CHAT,
+            &result(json!([{"id": "078-05-1120", "card": 4111111111111111_u64}])),
+        )
+        .await;
+    assert_eq!(
+        last_prompt(&provider),
+        json!([{"id": "[SSN]", "card": "[CREDIT_CARD]"}])
+    );
+}

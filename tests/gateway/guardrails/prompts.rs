@@ -311,3 +311,9 @@ async fn a_pattern_step_times_out_like_any_other() {
     let seen = gateway.chat("a a").await;
     assert_eq!(seen.cache_status("not-stored"), "guardrail_skipped");
 }
+
+#[tokio::test]
+async fn a_chain_that_only_audits_closes_no_route() {
+    let (_provider, gateway) = start("prompt: [{name: a, mode: audit, pii: {}}]").await;
+    assert_eq!(gateway.get("/v1/files").send().await.unwrap().status(), 200);
+}

@@ -261,3 +261,44 @@ stream: [{{name: b, replace: {{words: [falcon], with: X}}}}]"
         assert_eq!((seen.cache(), seen.text()), ("MISS", "a X ".repeat(100)));
     }
 }
+
+#[tokio::test]
+async fn a_match_is_followed_across_text_blocks_and_out_of_a_running_total() {
+    let mut events = vec![json!({"type": "message_start", "message": {"content": []}})];
+    for (index, text) in ["To ann@exa", "mple.com now", ""].into_iter().enumerate() {
+        events.extend([
+            json!({"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}}),
+            json!({"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}}),
+            json!({"type": "content_block_stop", "index": index}),
+            json!({"type": "ping"}),
+        ]);
+    }
+    events.extend([
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
+        json!({"type": "message_stop"}),
+    ]);
+    let chunk = |piece, total| json!({"delta": {"content": piece}, "message": {"content": total}});
+    let end = json!({"delta": {}, "finish_reason": "stop"});
+    let chunks = chat_frames([
+        chunk("To ann@exa", "To ann@exa"),
+        chunk("mple.com now", "To ann@example.com now"),
+        end,
+    ]);
+    for phase in ["response", "stream"] {
+        let (provider, gateway) = start(&hide_in(phase)).await;
+        provider.script([Reply::sse(sse(events.clone())), Reply::sse(chunks.clone())]);
+        for (path, stops) in [(MESSAGES, 3), (CHAT, 0)] {
+            let seen = stream(&gateway, path).await;
+            assert!(
+                seen.text() == "To [EMAIL] now" && !seen.body_text().contains("ann"),
+                "{seen:?}"
+            );
+            assert_eq!(
+                seen.body_text()
+                    .matches("event: content_block_stop")
+                    .count(),
+                stops
+            );
+        }
+    }
+}

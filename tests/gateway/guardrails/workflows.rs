@@ -223,3 +223,29 @@ async fn ties_and_other_mistakes_are_reported() {
         assert!(!passed && output.contains(complaint), "{output}");
     }
 }
+
+#[tokio::test]
+async fn a_backups_system_prompt_is_added_if_the_app_sent_none() {
+    let provider = Provider::start().await;
+    provider.always(|call| {
+        Reply::error(if call.json()["model"] == "backup" {
+            400
+        } else {
+            500
+        })
+    });
+    let spec = "
+        guardrailChain: First
+        models: [{name: m, targets: [{provider: main, model: first}, {provider: main, model: backup}]}]
+        workflows: [{name: a, match: {model: backup}, guardrailChain: Backup}]";
+    let adding = |name| {
+        chain(
+            name,
+            &format!("prompt: [{{name: a, systemPrompt: {{content: {name}}}}}]"),
+        )
+    };
+    let gateway =
+        Gateway::start(&(config(&provider, spec) + &adding("First") + &adding("Backup"))).await;
+    gateway.chat("hi").await;
+    assert_eq!(last_prompt(&provider), "Backup\n\nFirst");
+}

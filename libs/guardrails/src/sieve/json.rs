@@ -6,6 +6,7 @@
 
 use cachecar_core::json::quote;
 
+use super::escapes::{escape, splice, take};
 use super::{Pass, Scanner, apply};
 
 #[derive(Default)]
@@ -114,98 +115,15 @@ impl JsonScanner {
 
         let scanner = self.string.get_or_insert_default();
         let (settled, edits) = scanner.push(pass, &piece, is_closed || is_last);
-        let unsent = rest.len();
-        let mut done = 0;
-        for (range, replacement) in edits {
-            *output += take_decoded(rest, range.start - done);
-            take_decoded(rest, range.len());
+        let quoted = edits.into_iter().map(|(range, replacement)| {
             let quoted = quote(&replacement);
-            *output += &quoted[1..quoted.len() - 1];
-            done = range.end;
-        }
-        *output += take_decoded(rest, settled.len() - done);
-        self.decoded -= unsent - rest.len();
+            (range, quoted[1..quoted.len() - 1].to_owned())
+        });
+        self.decoded -= splice(rest, escape, settled.len(), quoted, output);
         if is_closed {
             *output += take(rest, 1);
             self.string = None;
         }
         is_closed
     }
-}
-
-/// The text with all its escapes decoded, if it has any.
-pub fn unescape(mut text: &str) -> Option<String> {
-    text.find('\\')?;
-    let mut decoded = String::with_capacity(text.len());
-    while let Some(at) = text.find('\\')
-        && let Some((letter, length)) = escape(&text[at..], true)
-    {
-        decoded += &text[..at];
-        decoded.push(letter);
-        text = &text[at + length..];
-    }
-    Some(decoded + text)
-}
-
-fn take<'a>(rest: &mut &'a str, length: usize) -> &'a str {
-    let taken;
-    (taken, *rest) = rest.split_at(length);
-    taken
-}
-
-/// Takes as much as decodes to `wanted` bytes.
-fn take_decoded<'a>(rest: &mut &'a str, mut wanted: usize) -> &'a str {
-    let mut length = 0;
-    while let Some(plain) = memchr::memchr(b'\\', &rest.as_bytes()[length..length + wanted])
-        && let Some((letter, escaped)) = escape(&rest[length + plain..], true)
-    {
-        wanted -= plain + letter.len_utf8();
-        length += plain + escaped;
-    }
-    take(rest, length + wanted)
-}
-
-/// The letter that the escape at the start of `text` stands for, and the escape's length. `None`
-/// if there is none, or if the rest of it may be yet to come. A wrong one stands for itself.
-fn escape(text: &str, is_last: bool) -> Option<(char, usize)> {
-    let letter = match text.strip_prefix('\\')?.bytes().next() {
-        None if !is_last => return None,
-        Some(b'u') => return unicode_escape(text.as_bytes(), is_last),
-        Some(b'b') => '\u{8}',
-        Some(b'f') => '\u{c}',
-        Some(b'n') => '\n',
-        Some(b'r') => '\r',
-        Some(b't') => '\t',
-        Some(itself @ (b'"' | b'\\' | b'/')) => itself.into(),
-        _ => return Some(('\\', 1)),
-    };
-    Some((letter, 2))
-}
-
-fn unicode_escape(text: &[u8], is_last: bool) -> Option<(char, usize)> {
-    let is_unfinished = |text: &[u8]| {
-        let (mark, digits) = text.split_at(text.len().min(2));
-        !is_last
-            && text.len() < 6
-            && br"\u".starts_with(mark)
-            && digits.iter().all(u8::is_ascii_hexdigit)
-    };
-    let unit = |text: &[u8]| {
-        let mut digits = text.strip_prefix(br"\u")?.get(..4)?.iter();
-        digits.try_fold(0, |unit, &it| {
-            Some(unit << 4 | char::from(it).to_digit(16)?)
-        })
-    };
-    let Some(first) = unit(text) else {
-        return (!is_unfinished(text)).then_some(('\\', 1));
-    };
-    let (code, length) = match (first, unit(&text[6..])) {
-        (0xd800..0xdc00, Some(low @ 0xdc00..0xe000)) => {
-            (0x10000 + ((first - 0xd800) << 10) + (low - 0xdc00), 12)
-        }
-        (0xd800..0xdc00, None) if is_unfinished(&text[6..]) => return None,
-        _ => (first, 6),
-    };
-    let letter = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
-    Some((letter, length))
 }

@@ -14,9 +14,34 @@ pub struct Scanner {
     threads: [Threads; 2],
     /// The text is JSON, so the `2019` of `\u2019` is no text of its own.
     pub has_escapes: bool,
+    /// If set, a match counts only when one of these places is in it or just before it.
+    marks: Option<Vec<usize>>,
 }
 
 impl Scanner {
+    pub fn near_marks() -> Self {
+        Self {
+            marks: Some(Vec::new()),
+            ..Self::default()
+        }
+    }
+
+    /// Marks a place in the next piece.
+    pub fn mark(&mut self, at: usize) {
+        self.marks
+            .get_or_insert_default()
+            .push(self.text.len() + at);
+    }
+
+    fn passes_over(&self, found: &Range<usize>) -> bool {
+        let Some(marks) = &self.marks else {
+            return self.has_escapes && is_within_escape(&self.text, found);
+        };
+        let before = self.text.floor_char_boundary(found.start.saturating_sub(1));
+        let next = marks.get(marks.partition_point(|&at| at < before));
+        next.is_none_or(|&at| at >= found.end)
+    }
+
     /// Returns the text that is newly settled, and the edits to make in it.
     pub fn push(&mut self, pass: &mut Pass<'_>, piece: &str, is_last: bool) -> (String, Vec<Edit>) {
         self.text += piece;
@@ -32,7 +57,7 @@ impl Scanner {
             let Some(found) = found.filter(|found| found.start < horizon) else {
                 break horizon;
             };
-            at = if self.has_escapes && is_within_escape(&self.text, &found) {
+            at = if self.passes_over(&found) {
                 found.end
             } else {
                 pass.settle(&self.text, found, &mut edits)
@@ -49,6 +74,10 @@ impl Scanner {
         let dropped = self.text.floor_char_boundary(context);
         self.text.drain(..dropped);
         self.threads.iter_mut().for_each(|it| it.shift(dropped));
+        if let Some(marks) = &mut self.marks {
+            marks.retain(|&at| at >= dropped);
+            marks.iter_mut().for_each(|at| *at -= dropped);
+        }
         self.start = end - dropped;
         (settled, edits)
     }

@@ -161,6 +161,26 @@ fn json_is_found_inside_prose_and_prose_is_not_taken_for_it() {
 }
 
 #[test]
+fn escapes_hide_nothing_at_any_depth_or_outside_json() {
+    let editor = Editor::new(json!({"replace": {"words": ["falcon", "Zürich"], "with": "X"}}));
+    for (text, expected) in [
+        (
+            r#"{"body": "{\"n\": \"hi\\nfalcon Z\\u00fcrich\"}"}"#,
+            r#"{"body": "{\"n\": \"hi\\nX X\"}"}"#,
+        ),
+        (
+            r#"Rows: ["hi\nfalcon Z\u00fcrich"]"#,
+            r#"Rows: ["hi\nX X"]"#,
+        ),
+        (r"{'n': 'hi\tfalcon'} C:\falcon", r"{'n': 'hi\tX'} C:\X"),
+    ] {
+        assert_eq!(editor.whole(text), expected);
+        let letters: Vec<_> = text.split_inclusive(|_| true).collect();
+        assert_eq!(editor.pieces(&letters).concat(), expected);
+    }
+}
+
+#[test]
 fn a_number_that_is_edited_becomes_a_string() {
     let editor = Editor::new(json!({"pii": {}}));
     let edited = editor.whole(r#"{"card": 4111111111111111, "n": 5}"#);

@@ -109,6 +109,13 @@ pub fn lane_of(endpoint: Endpoint, event: Node<'_>, text: &Text<'_>) -> Option<L
     Some(LaneId { name, scope })
 }
 
+/// The lane that `lane_of` gives the text of this Messages block.
+pub fn text_block(index: u64) -> LaneId {
+    let scope = [Some(index), None, None];
+    let name = format!("{scope:?}.text");
+    LaneId { name, scope }
+}
+
 /// The scopes whose lanes this event ends. `None` in one stands for any.
 pub fn ended_by(endpoint: Endpoint, event: Node<'_>) -> Vec<Scope> {
     if endpoint == Endpoint::Chat {

@@ -13,6 +13,7 @@ use cachecar_core::{ApiError, Endpoint, Events, Request};
 use futures_util::{StreamExt, stream};
 use tracing::Span;
 
+use super::blocks::{self, split_opening_text};
 use super::held::Audit;
 use super::lanes::{self, EVERYTHING, LaneId, Scope};
 use super::{has_error_field, reframe, unreadable, upstream_error};
@@ -38,6 +39,7 @@ pub fn live(run: Run, request: &Request, turns: Vec<Turn>, events: Events) -> Ev
         run,
         open: BTreeMap::new(),
         closed: HashSet::new(),
+        pending_stop: None,
         next_number: 0,
     };
     // A stream that breaks or stops short loses its tails: they may be the start of a secret.
@@ -102,6 +104,8 @@ struct Rewriter {
     only_watches: bool,
     open: BTreeMap<String, Lane>,
     closed: HashSet<String>,
+    /// The end of a text block that has a tail, until it is known whether more text follows.
+    pending_stop: Option<(u64, Frame, Arc<Json>)>,
     /// The Responses API numbers its events, and those that are put in need numbers too.
     next_number: u64,
 }
@@ -122,7 +126,12 @@ impl Rewriter {
             _ if has_error_field(&frame) && !self.only_watches => {
                 return Err(upstream_error("the provider reported an error").into());
             }
-            Some(Ok(event)) => self.event(&frame, &Arc::new(event), &mut frames)?,
+            Some(Ok(event)) => {
+                let event = Arc::new(event);
+                if !self.join_blocks(&frame, &event, &mut frames)? {
+                    self.event(&frame, &event, &mut frames)?;
+                }
+            }
             Some(Err(_)) => {
                 self.fail_all(Fault::Unreadable)?;
                 frames.push(frame.clone());
@@ -139,6 +148,51 @@ impl Rewriter {
         } else {
             frames
         })
+    }
+
+    /// Clients read adjacent text blocks as one text, so a tail moves on to the next. Returns
+    /// whether this event has to wait for that.
+    fn join_blocks(
+        &mut self,
+        frame: &Frame,
+        event: &Arc<Json>,
+        frames: &mut Vec<Frame>,
+    ) -> Result<bool, Stop> {
+        let root = event.root();
+        let is_ping = root.get("type").is_some_and(|it| it.is("ping"));
+        if let Some((index, stop, stop_event)) = self.pending_stop.take_if(|_| !is_ping) {
+            if let Some(next) = blocks::started_text(root)
+                && let Some(lane) = self.open.remove(&lanes::text_block(index).name)
+            {
+                let (id, frame) = (lanes::text_block(next), blocks::delta(next, "text", ""));
+                let event = frame.json().and_then(Result::ok).ok_or_else(unreadable)?;
+                let at = event
+                    .root()
+                    .at(&["delta", "text"])
+                    .map_or(0, |it| it.span().start);
+                let (scope, event) = (id.scope, Arc::new(event));
+                self.open.insert(
+                    id.name,
+                    Lane {
+                        scope,
+                        frame,
+                        event,
+                        at,
+                        ..lane
+                    },
+                );
+            }
+            self.event(&stop, &stop_event, frames)?;
+        }
+        let has_tail = |index: &u64| {
+            let lane = self.open.get(&lanes::text_block(*index).name);
+            lane.is_some_and(|lane| lane.sieves.iter().any(|sieve| sieve.held() > 0))
+        };
+        let Some(index) = blocks::stopped(root).filter(has_tail) else {
+            return Ok(false);
+        };
+        self.pending_stop = Some((index, frame.clone(), event.clone()));
+        Ok(true)
     }
 
     fn event(
@@ -183,6 +237,15 @@ impl Rewriter {
             apply_turn(&mut self.run, &stage.turn, &mut whole)?;
         }
 
+        // Some servers repeat the text so far beside each delta, tail and all.
+        let choices = root.list("choices").filter(|it| it.get("delta").is_some());
+        found
+            .token_lists
+            .extend(choices.filter_map(|it| it.get("message")));
+        found.token_lists.sort_by_key(|list| list.span().start);
+        found
+            .token_lists
+            .dedup_by(|inner, outer| inner.span().end <= outer.span().end);
         found.texts.extend(whole);
         found.texts.sort_by_key(|text| text.node.span().start);
         let mut edits = write_back(event, &found);
@@ -298,25 +361,4 @@ impl Rewriter {
         error.message = texts.into_iter().map(|text| text.value).collect();
         error
     }
-}
-
-/// A Messages block may open with text that its deltas go on from. That text becomes a delta too.
-fn split_opening_text(frame: &Frame, event: &Json) -> Option<[Frame; 2]> {
-    let (root, block) = (event.root(), event.root().get("content_block")?);
-    let kind = block
-        .text("type")
-        .filter(|it| it == "text" || it == "thinking")?;
-    let node = block.get(&kind)?;
-    let text = node.as_str().filter(|text| !text.is_empty())?;
-    let mut opening = Edits::new(event);
-    opening.replace(node, r#""""#);
-    let delta = serde_json::json!({
-        "type": "content_block_delta",
-        "index": root.get("index")?.as_u64()?,
-        "delta": {"type": format!("{kind}_delta"), kind: text},
-    });
-    Some([
-        reframe(frame, Some(&opening.into_bytes())),
-        Frame::new(Some("content_block_delta"), delta.to_string().as_bytes()),
-    ])
 }
