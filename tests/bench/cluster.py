@@ -81,14 +81,17 @@ def pod(name: str, is_labelled: bool = True) -> dict[str, object]:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec}
 
 
-def enforced(path: str, pods: int) -> Iterator[Any]:
-    """Each object below `path`, whenever it is seen to be enforced by so many pods."""
+def enforced(path: str, pods: int, generation: int = 1) -> Iterator[Any]:
+    """Each object below `path`, whenever that generation is seen to be enforced by so many pods."""
     with closing(api()) as server:
-        for line in server.send("GET", f"{path}?watch=true&timeoutSeconds=170"):
+        # From the API server's cache: with this etcd, a watch from "now" can time out.
+        for line in server.send("GET", f"{path}?watch=true&resourceVersion=0&timeoutSeconds=170"):
             item = json.loads(line)["object"]
+            if item["kind"] == "Status":
+                raise RuntimeError(item["message"])
             status = item["status"]
             holds = {it["type"] for it in status.get("conditions", []) if it["status"] == "True"}
-            is_current = status["observedGeneration"] == item["metadata"]["generation"]
+            is_current = status["observedGeneration"] == generation
             if is_current and {"Ready", "Enforced"} <= holds and status["sidecars"]["current"] == pods:
                 yield item
     raise RuntimeError(f"{path} was not enforced in time")
@@ -157,8 +160,8 @@ def enforcement() -> Iterator[Row]:
         time.sleep(2)
         with closing(api()) as server:
             start = time.monotonic()
-            server.call("PATCH", f"{chains}/baseline", {"spec": chain_spec(f"edit {edit}")})
-            next(enforced(chains, PODS))
+            edited = server.call("PATCH", f"{chains}/baseline", {"spec": chain_spec(f"edit {edit}")})
+            next(enforced(chains, PODS, edited["metadata"]["generation"]))
             times.append(time.monotonic() - start)
     figures = f"{statistics.median(times):.1f} / {max(times):.1f} s"
     yield f"Chain edit until {PODS} pods enforce it, median / worst of {EDITS}", figures, "3 s"
