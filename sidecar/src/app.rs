@@ -82,7 +82,7 @@ async fn call(
     let (mut head, body) = request.into_parts();
     let loaded = gateway.loaded()?;
     let mut report = Report::begin(gateway.clone(), loaded.clone(), endpoint, &head.headers);
-    let read = body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await;
+    let read = body::read(body, &mut head.headers, &loaded.limits, &gateway.requests).await;
     let parsed = read.and_then(|(body, mut held)| {
         report.record.session = caller::session(&head.headers)?;
         let request = caller::request(&gateway, endpoint, &head.uri, head.headers, body)?;

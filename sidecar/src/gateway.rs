@@ -39,7 +39,9 @@ pub struct Gateway {
     pub telemetry: Telemetry,
     pub ledger: Ledger,
     pub subscriptions: Subscriptions,
-    pub budget: Budget,
+    pub requests: Budget,
+    /// Apart from requests, so that storing is never why one is refused.
+    pub recordings: Budget,
     loaded: ArcSwapOption<Loaded>,
     revision: Mutex<Revision>,
     is_draining: AtomicBool,
@@ -92,7 +94,8 @@ impl Gateway {
             subscriptions: Subscriptions::start(options.subscriptions_path.clone(), options.ops_ip),
             options,
             telemetry,
-            budget: Budget::default(),
+            requests: Budget::default(),
+            recordings: Budget::default(),
             loaded: ArcSwapOption::empty(),
             revision: Mutex::new(Revision {
                 version: env!("CARGO_PKG_VERSION"),

@@ -15,6 +15,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use crate::fault::Fault;
+use crate::room::Room;
 
 /// The largest event of a stream. One can carry a whole generated image.
 pub const LARGEST_EVENT: usize = 16 << 20;
@@ -112,7 +113,8 @@ impl Chunks {
         if size > limit as u64 {
             return Err(Fault::TooLarge(limit));
         }
-        // Always a copy: a slice of the read buffer would keep all of that alive in the cache.
+        let mut room = Room::default();
+        room.grow_to(size as usize).await;
         let mut whole = Vec::with_capacity(size as usize);
         whole.extend_from_slice(&first);
         drop(first);
@@ -120,9 +122,10 @@ impl Chunks {
             if whole.len() + chunk.len() > limit {
                 return Err(Fault::TooLarge(limit));
             }
+            room.grow_to(whole.len() + chunk.len()).await;
             whole.extend_from_slice(&chunk);
         }
-        Ok(whole.into_boxed_slice().into())
+        Ok(room.fill(whole))
     }
 
     /// The body as server-sent events.

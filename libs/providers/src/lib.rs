@@ -17,6 +17,7 @@ mod pass_through;
 mod plan;
 mod preamble;
 mod retry;
+mod room;
 mod route;
 mod translate;
 mod upstream;

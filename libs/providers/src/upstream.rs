@@ -40,7 +40,7 @@ impl Settings {
             provider: provider.clone(),
             failover: failover.or(spec.failover.unwrap_or_default()),
             prompt_cache: prompt_cache.or(&spec.prompt_cache.clone().unwrap_or_default()),
-            largest_answer: spec.limits.unwrap_or_default().buffered(),
+            largest_answer: spec.limits.unwrap_or_default().answer(),
             api_key: secret(&provider.api_key),
             ca_bundle: secret(&spec.ca_bundle),
         }

@@ -129,7 +129,7 @@ impl Delivery {
     fn entry(&self, body: &Bytes, streamed: bool) -> Arc<Entry> {
         Arc::new(Entry {
             key: self.key,
-            // A copy, because a slice would keep all of a connection's buffer alive.
+            // A copy, so that a stored answer pins no buffer and takes no room from others.
             body: Bytes::copy_from_slice(body),
             streamed,
             stored_at: SystemTime::now(),
@@ -174,11 +174,8 @@ struct Relay {
 
 impl Relay {
     fn start(events: Events, delivery: Delivery) -> Events {
-        // Recordings get half of the budget, so that they are never why a request is refused.
-        let held = delivery
-            .report
-            .budget()
-            .hold(delivery.loaded.limits.buffered() / 2);
+        let room = delivery.loaded.limits.buffered();
+        let held = delivery.report.recordings().hold(room);
         let relay = Self {
             events,
             recording: Some((Vec::new(), held)),

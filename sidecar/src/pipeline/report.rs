@@ -65,8 +65,8 @@ impl Report {
         }
     }
 
-    pub fn budget(&self) -> &Budget {
-        &self.gateway.budget
+    pub(super) fn recordings(&self) -> &Budget {
+        &self.gateway.recordings
     }
 
     pub(super) fn parsed(&mut self, request: &Request) {
