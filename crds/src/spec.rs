@@ -52,7 +52,8 @@ pub struct CacheConfigSpec {
     pub semantic: Option<semantic::Semantic>,
     /// Part of every key. Changing it flushes both tiers.
     pub salt: Option<String>,
-    /// Top-level request fields that are left out of the key, such as `user` or `metadata`.
+    /// Top-level request fields that are left out of the key, such as `user`. The Responses API
+    /// repeats request fields in its answer, so a hit there shows the first caller's values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_fields: Vec<String>,
     /// What else keeps callers' answers apart.
@@ -85,13 +86,16 @@ pub struct Admin {
 }
 
 /// Without these in the key, one prompt would get another's answer.
-const NEVER_IGNORED: [&str; 9] = [
+const NEVER_IGNORED: [&str; 12] = [
     "model",
     "messages",
     "input",
     "system",
     "instructions",
     "stream",
+    "tools",
+    "n",
+    "response_format",
     "state",
     "questions",
     "request",

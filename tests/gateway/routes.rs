@@ -83,7 +83,7 @@ async fn one_providers_key_never_goes_to_another() {
 
 #[tokio::test]
 async fn a_chain_closes_the_routes_that_it_cannot_check() {
-    let (provider, gateway) = guarded("unguardedRoutes: [/v1/files]").await;
+    let (provider, gateway) = guarded("unguardedRoutes: [/v1/files, /v1/chat]").await;
     for path in [
         "/v1/completions",
         "/v1/chat/completions/",

@@ -39,8 +39,13 @@ async fn an_error_is_passed_on_and_not_replayed() {
 async fn a_flawed_answer_under_200_is_delivered_and_not_stored() {
     let (provider, gateway) = start("").await;
     let broken_call = json!({"tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":"}}]});
-    let two_choices =
-        json!({"choices": [{"finish_reason": "stop"}, {"finish_reason": "content_filter"}]});
+    let mut two_choices = finishing("stop");
+    let filtered = finishing("content_filter")["choices"][0].clone();
+    two_choices["choices"]
+        .as_array_mut()
+        .unwrap()
+        .push(with(filtered, json!({"index": 1})));
+    let refusal = json!({"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]});
     let cut =
         json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}});
     for (path, body, reason) in [
@@ -48,6 +53,17 @@ async fn a_flawed_answer_under_200_is_delivered_and_not_stored() {
         (CHAT, finishing("content_filter"), "unfinished"),
         (CHAT, finishing("not_invented_yet"), "unfinished"),
         (CHAT, two_choices, "unfinished"),
+        (CHAT, refusal, "unfinished"),
+        (
+            CHAT,
+            json!({"choices": [{"finish_reason": "stop"}]}),
+            "unreadable",
+        ),
+        (
+            EMBEDDINGS,
+            json!({"data": [{"embedding": []}]}),
+            "unfinished",
+        ),
         (
             CHAT,
             json!({"choices": [{"message": broken_call, "finish_reason": "tool_calls"}]}),
@@ -199,6 +215,10 @@ models: [{{name: m, targets: [{{provider: first, model: a}}, {{provider: backup,
     assert_eq!(seen.header("x-cachecar-target"), "backup/b");
     assert_eq!(seen.cache_status("not-stored"), "failover");
     assert_eq!(gateway.chat("before").await.cache(), "HIT (exact)");
+    gateway
+        .call(&format!("{CHAT}?api-key=mine"), &chat("during"))
+        .await;
+    assert_eq!((backup.count(), backup.last_call().query), (2, None));
 
     first.restart().await;
     assert_eq!(gateway.chat("during").await.text(), "answer 2");
@@ -216,5 +236,29 @@ async fn an_answer_too_large_to_store_is_still_delivered() {
                 ("MISS", 5000, false)
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn large_answers_that_do_not_fit_in_memory_together_all_arrive() {
+    let (provider, gateway) = start("limits: {answer: 8Mi}\nfailover: {retries: 0}").await;
+    // In pieces, so that no length is announced.
+    let megabytes = |count| Reply::raw(200, "application/json", vec![vec![b'x'; 1 << 20]; count]);
+    provider.always(move |_| megabytes(7));
+    let calls = ["a", "b", "c", "d", "e", "f"].map(|prompt| gateway.chat(prompt));
+    for seen in futures_util::future::join_all(calls).await {
+        assert_eq!((seen.status, seen.body.len()), (200, 7 << 20));
+    }
+    provider.script([megabytes(9)]);
+    assert_eq!(gateway.chat("g").await.status, 502);
+}
+
+#[tokio::test]
+async fn a_connection_that_drops_after_the_last_event_is_no_break() {
+    let (provider, gateway) = start("").await;
+    provider.script([events(&[delta(0, Some("stop"))], true).cut_after(2)]);
+    for outcome in ["MISS", "HIT (exact)"] {
+        let seen = gateway.call(CHAT, &streamed(chat("hi"))).await;
+        assert_eq!((seen.cache(), seen.broke), (outcome, false));
     }
 }

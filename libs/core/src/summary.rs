@@ -203,6 +203,11 @@ impl Reader {
             }
             if let Some(message) = choice.get(content) {
                 self.tool_calls(number, message);
+                if message.text("refusal").is_some_and(|it| !it.is_empty()) {
+                    self.note(Ending::Unfinished);
+                }
+            } else if content == "message" {
+                self.note(Ending::Unreadable);
             }
             match choice.text("finish_reason").as_deref() {
                 None | Some("") => {}
@@ -243,6 +248,9 @@ impl Reader {
         for (position, item) in response.list("output").enumerate() {
             let kind = item.text("type").unwrap_or_default();
             self.calls_tools |= kind.ends_with("_call");
+            if item.list("content").any(|it| it.get("refusal").is_some()) {
+                self.note(Ending::Unfinished);
+            }
             if kind == "function_call" {
                 self.add_arguments((0, position as u64), item);
             }
@@ -272,15 +280,16 @@ impl Reader {
     fn embeddings(&mut self, body: &[u8]) {
         #[derive(Deserialize)]
         struct Batch<'a> {
-            #[serde(default)]
-            data: Vec<Vector>,
+            #[serde(default, borrow)]
+            data: Vec<Vector<'a>>,
             error: Option<IgnoredAny>,
             #[serde(borrow)]
             usage: Option<&'a RawValue>,
         }
         #[derive(Deserialize)]
-        struct Vector {
-            embedding: Option<IgnoredAny>,
+        struct Vector<'a> {
+            #[serde(borrow)]
+            embedding: Option<&'a RawValue>,
         }
 
         let Ok(batch) = serde_json::from_slice::<Batch<'_>>(body) else {
@@ -295,7 +304,9 @@ impl Reader {
         if batch.error.is_some() {
             self.note(Ending::Error);
         }
-        if !batch.data.is_empty() && batch.data.iter().all(|vector| vector.embedding.is_some()) {
+        let is_filled = |it: &RawValue| it.get().contains(char::is_alphanumeric);
+        let mut vectors = batch.data.iter().map(|vector| vector.embedding);
+        if !batch.data.is_empty() && vectors.all(|vector| vector.is_some_and(is_filled)) {
             self.stop(0, Ending::Complete);
         }
     }

@@ -116,6 +116,8 @@ impl<'a> Call<'a> {
         match answer.status.as_u16() {
             // One caller's exhausted quota says nothing about another's.
             429 if matches!(credential, Credential::Callers) && self.caller.is_some() => {}
+            // Nor does one prompt that always fails, however often its SDK sends it.
+            _ if retry::is_failure(answer.status) && retry::is_sdk_retry(&request.headers) => {}
             _ if retry::is_failure(answer.status) => breakers.failed(target, answer.status),
             // The app chose neither this backup's key nor its model, and should try again later.
             401 | 403 | 404 if self.is_backup => {

@@ -5,6 +5,10 @@ use std::time::{Duration, SystemTime};
 use cachecar_crds::spec::providers::Failover;
 use http::{HeaderMap, StatusCode};
 
+pub fn is_sdk_retry(app: &HeaderMap) -> bool {
+    text(app, "x-stainless-retry-count").is_some_and(|it| it != "0")
+}
+
 /// Whether a status says that the provider is in trouble, not that the request is wrong.
 pub fn is_failure(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500..)
@@ -29,9 +33,8 @@ impl<'a> Backoff<'a> {
     /// How long to wait after a failure with these response headers. `None`: give the target up.
     pub fn next(&mut self, response: &HeaderMap) -> Option<Duration> {
         // Retrying an SDK's retries too would multiply the two counts.
-        let is_sdk_retry = text(self.app, "x-stainless-retry-count").is_some_and(|it| it != "0");
         let is_refused = text(response, "x-should-retry") == Some("false");
-        if is_sdk_retry || is_refused || self.done >= self.policy.retries() {
+        if is_sdk_retry(self.app) || is_refused || self.done >= self.policy.retries() {
             return None;
         }
         let longest = self.policy.max_backoff();

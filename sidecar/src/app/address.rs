@@ -44,3 +44,11 @@ pub fn could_climb(path: &str) -> bool {
     // Servlet containers drop `;parameters`, and a `%` that is left could be decoded again.
     decoded.contains(['%', '\\']) || decoded.split(['/', ';']).any(|segment| segment == "..")
 }
+
+/// Whether a lenient server could read `path` as one of the endpoints, as with a slash at its end.
+pub fn resembles_an_endpoint(path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let segments = decoded.split('/').filter_map(|it| it.split(';').next());
+    let kept: Vec<_> = segments.filter(|it| !matches!(*it, "" | ".")).collect();
+    Endpoint::from_path(&format!("/{}", kept.join("/").to_lowercase())).is_some()
+}

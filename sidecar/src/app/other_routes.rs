@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
-use super::address::{could_climb, is_within};
+use super::address::{could_climb, is_within, resembles_an_endpoint};
 use super::{body, caller};
 use crate::Response;
 use crate::gateway::{Gateway, Loaded};
@@ -45,6 +45,7 @@ fn route(api: Api, method: &Method, path: &str, unguarded: Option<&[String]>) ->
         (Api::OpenAi, &Method::GET, ["responses", _], _)
         | (Api::OpenAi, &Method::POST, ["responses", _, "cancel"], _) => Route::StoredResponse,
         (_, &Method::GET, ["models", ..], _) => Route::ModelList,
+        (_, &Method::POST, ..) if resembles_an_endpoint(path) => Route::Closed,
         (.., Some(open)) if open.iter().any(|route| is_within(path, route)) => Route::PassThrough,
         _ => Route::Closed,
     }
@@ -110,7 +111,7 @@ async fn count_tokens(
     body: Incoming,
 ) -> Result<Answer, ApiError> {
     let (body, _held) =
-        body::read(body, &mut head.headers, &loaded.limits, &gateway.budget).await?;
+        body::read(body, &mut head.headers, &loaded.limits, &gateway.requests).await?;
     let mut request = caller::request(gateway, endpoint, &head.uri, head.headers, body)?;
     let route = loaded.providers.route(&request)?;
     let target = route.first();

@@ -122,7 +122,8 @@ impl Metered {
         let is_closed = reader.is_closed();
         let summary = reader.finish();
         let stopped_short = !is_closed && summary.ending >= Ending::Cut;
-        let error = error.or_else(|| {
+        // After the last event, a dropped connection has lost nothing.
+        let error = error.filter(|_| !is_closed).or_else(|| {
             let message = "the provider's stream stopped before the answer was complete";
             stopped_short.then(|| ApiError::new(StatusCode::BAD_GATEWAY, "stream_cut", message))
         });

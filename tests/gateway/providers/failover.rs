@@ -232,3 +232,17 @@ async fn one_callers_rate_limit_opens_no_breaker() {
     assert_eq!(target(&pair.chat("hi").await), "backup/b");
     assert_eq!(target(&pair.chat("hi").await), "first/a");
 }
+
+#[tokio::test]
+async fn an_sdks_retries_of_one_request_open_no_breaker() {
+    let pair = Pair::start("failover: {retries: 0, breaker: {failures: 2, coolDown: 1h}}").await;
+    pair.first.script(vec![Reply::error(500); 3]);
+    for count in ["0", "1", "2"] {
+        let request = pair.gateway.post(CHAT, &to("gpt", CHAT, "poison"));
+        request
+            .header("x-stainless-retry-count", count)
+            .seen()
+            .await;
+    }
+    assert_eq!(target(&pair.chat("hi").await), "first/a");
+}

@@ -47,8 +47,11 @@ impl<'a> Call<'a> {
             ));
         }
         if upstream.speaks(request.endpoint) {
+            // A query can hold a credential, so it goes only where the caller's own may.
+            let query = request.query.as_deref();
+            let query = query.filter(|&query| self.caller.is_some() || query == "beta=true");
             return Ok(Prepared {
-                uri: upstream.native_uri(path, request.query.as_deref(), target.model())?,
+                uri: upstream.native_uri(path, query, target.model())?,
                 body: Cow::Borrowed(&request.body),
                 dialect: None,
                 notes: Notes::default(),
