@@ -6,8 +6,11 @@ import resource
 import statistics
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
 import rig
@@ -111,6 +114,47 @@ def large_bodies() -> None:
     rig.table(["Request", "A hit, with its upload", "Rate", "Peak growth over a miss and hits"], rows)
 
 
+def flood(name: str, request_size: int, answer_size: int) -> list[str]:
+    """Fills the cache, then has 32 clients send at once. A virtual model makes each body be copied."""
+    model = "  models: [{name: m, targets: [{provider: main, model: other}]}]\n"
+    with NamedTemporaryFile(dir="/dev/shm") as large:
+        large.write(rig.chat_answer().replace(rig.SENTENCE, "x" * answer_size, 1).encode())
+        large.flush()
+        os.chmod(large.name, 0o644)
+        # nginx serves a file only to GET, which is what its error pages use.
+        location = f"""default_type application/json; error_page 418 =200 /large;
+            location = /large {{ alias {large.name}; }}
+            location /v1 {{ if ($arg_large) {{ return 418; }} return 200 '{rig.chat_answer()}'; }}"""
+        with rig.nginx(location, rig.ON_LOAD_CORE) as provider, cachecar(provider.url, model) as gateway:
+            rig.wrk(gateway.url + CHAT, rig.posting(rig.chat_request(mark="@")))
+            body = rig.chat_request(request_size).encode()
+
+            def call(_: int) -> int:
+                connection = rig.connect(gateway.url)
+                connection.request("POST", f"{CHAT}?large=1", body, {"Cache-Control": "no-store"})
+                response = connection.getresponse()
+                response.read()
+                return response.status
+
+            with ThreadPoolExecutor(32) as clients:
+                statuses = Counter(clients.map(call, range(96)))
+            return [
+                name,
+                str(statuses[200]),
+                str(statuses[503]),
+                f"{rig.memory_mib(gateway.pid, 'VmHWM'):.0f} MiB",
+            ]
+
+
+def floods() -> None:
+    rows = [
+        flood("Requests of 20 MB", 20 * 10**6, 0),
+        flood("Requests of 1 MB", 10**6, 0),
+        flood("Answers of 20 MB", 1000, 20 * 10**6),
+    ]
+    rig.table(["96 calls, 32 at once, with a full cache", "Served", "Refused", "Peak memory"], rows)
+
+
 def first_chunk_ms(url: str) -> float:
     """The median time from sending a new streamed request to reading its first event."""
     connection, times = rig.connect(url), []
@@ -181,4 +225,5 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     throughput()
     large_bodies()
+    floods()
     footprint()
