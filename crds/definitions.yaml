@@ -393,8 +393,9 @@ spec:
                 type: string
               ignoreFields:
                 description: >-
-                  Top-level request fields that are left out of the key, such as `user` or
-                  `metadata`.
+                  Top-level request fields that are left out of the key, such as `user`. The
+                  Responses API repeats request fields in its answer, so a hit there shows the first
+                  caller's values.
                 type: array
                 items:
                   type: string
@@ -402,8 +403,12 @@ spec:
                 description: Bounds on what the sidecar holds in memory.
                 type: object
                 properties:
+                  answer:
+                    description: "The largest answer that does not stream. A larger one is a fault of its target. Default: 128Mi."
+                    pattern: ^[0-9]+(k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
                   buffered:
-                    description: "The total of request bodies and recorded answers held at once. Past it, new requests get 503 and answers are not stored. Default: 64Mi, or twice `requestBody` if that is more."
+                    description: "The total of request bodies held at once; past it, new requests get 503. Streams that are held for a guardrail may take as much again, and so may those recorded for storing. Default: 48Mi, or one and a half times `requestBody` if that is more."
                     pattern: ^[0-9]+(k|M|G|Ki|Mi|Gi)?$
                     x-kubernetes-int-or-string: true
                   heldAnswer:
