@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cachecar_crds::value::SecretRef;
 use cachecar_crds::{Config, Name, to_sparse_value};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,6 +16,8 @@ use crate::names::{self, COMPILED_LABEL, CONFIG_LABEL, REVISION_ANNOTATION};
 pub const CONFIG_FILE: &str = "config";
 pub const ADMIN_KEY_FILE: &str = "admin-key";
 const TEMPLATE_FILE: &str = "template";
+/// In bytes. A Secret holds 1 MiB, and the other files need some of it.
+pub const LARGEST_CONFIG: usize = 1000 << 10;
 
 /// A Secret's type cannot change, so applying this one fails on someone else's of the same name.
 const TYPE: &str = "cachecar.dev/compiled";
@@ -37,12 +40,11 @@ pub struct Stored {
 }
 
 impl Contents {
-    pub fn new(config: &Config, template: &Template, previous: Option<&Self>) -> Self {
-        let kept = previous.map(|it| &it.admin_key).filter(|it| !it.is_empty());
+    pub fn new(config: &Config, template: &Template, previous: Option<(&Config, &Self)>) -> Self {
         Self {
             revision: config.revision(),
             config: config.encode(),
-            admin_key: kept.cloned().unwrap_or_else(new_key),
+            admin_key: admin_key(config, previous),
             template: to_sparse_value(template).to_string().into(),
         }
     }
@@ -81,6 +83,24 @@ impl Contents {
             ..Secret::default()
         }
     }
+}
+
+/// The sidecar's own commands read this file, so it holds the spec's key if there is one.
+fn admin_key(config: &Config, previous: Option<(&Config, &Contents)>) -> Vec<u8> {
+    let named = named_key(config);
+    if let Some(key) = named.and_then(|it| config.secret(it)) {
+        return key.expose().into();
+    }
+    // A key that was taken out of the spec must stop working.
+    let previous = previous.filter(|(before, _)| named.is_some() || named_key(before).is_none());
+    let kept = previous
+        .map(|(_, it)| &it.admin_key)
+        .filter(|it| !it.is_empty());
+    kept.cloned().unwrap_or_else(new_key)
+}
+
+fn named_key(config: &Config) -> Option<&SecretRef> {
+    config.spec.admin.as_ref()?.key.as_ref()
 }
 
 fn new_key() -> Vec<u8> {
@@ -143,6 +163,32 @@ mod tests {
             ..OwnerReference::default()
         };
         uids.into_iter().map(owner).collect()
+    }
+
+    #[test]
+    fn the_admin_key_is_the_specs_and_a_fresh_one_once_that_is_removed() {
+        let config = |admin: &str, secrets: &str| -> Config {
+            let text = format!(
+                "{{scope: {{installation: i, namespace: team, name: c}}, guardrails: {{}},
+                  spec: {{providers: [], admin: {{{admin}}}}}, secrets: {{{secrets}}}}}"
+            );
+            serde_json::from_value(serde_saphyr::from_str(&text).unwrap()).unwrap()
+        };
+        let named = "key: {secretKeyRef: {name: s, key: k}}";
+        let (own, missing, plain) = (
+            config(named, "s/k: mine"),
+            config(named, ""),
+            config("", ""),
+        );
+        let template = Template::default();
+        let first = Contents::new(&own, &template, None);
+        assert_eq!(first.admin_key, b"mine");
+        // A key that changed each time would make the operator write without end.
+        assert_eq!(admin_key(&missing, Some((&missing, &first))), b"mine");
+
+        let second = Contents::new(&plain, &template, Some((&own, &first)));
+        assert_eq!(second.admin_key.len(), 64);
+        assert_eq!(admin_key(&plain, Some((&plain, &second))), second.admin_key);
     }
 
     #[test]

@@ -49,6 +49,11 @@ pub enum Refusal {
     PortClash { port: u16, holder: String },
     #[error("the pod already has a {0} named `{1}`, which the sidecar needs; rename it")]
     NameTaken(&'static str, String),
+    #[error(
+        "the pod already has a sidecar, with another {0} than it would get now; create the pod \
+         from a manifest that has not been injected"
+    )]
+    Stale(&'static str),
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +88,9 @@ pub fn inject(pod: &Value, target: &Target<'_>, policy: &Policy) -> Result<Injec
         }
         return Ok(Injection::default());
     }
+    if pod["spec"]["hostNetwork"] == true {
+        return Err(Refusal::HostNetwork);
+    }
     let annotations = &pod["metadata"]["annotations"];
     let annotation = |name: &str| annotations[name].as_str();
     let shape = Shape::new(target.name, target.template, annotation, policy)?;
@@ -93,6 +101,7 @@ pub fn inject(pod: &Value, target: &Target<'_>, policy: &Policy) -> Result<Injec
     let position = match existing {
         // The webhook is being asked again, or the pod is a copy of an injected one.
         Some(position) if annotation(INJECTED_ANNOTATION).is_some() => {
+            check_existing(pod, position, &shape, policy)?;
             if !policy.allow_image_override {
                 patch.set_init_image(position, shape.image());
             }
@@ -105,6 +114,27 @@ pub fn inject(pod: &Value, target: &Target<'_>, policy: &Policy) -> Result<Injec
         operations: patch.into_operations(),
         warnings,
     })
+}
+
+/// Anyone can write the annotation, and a saved manifest may since have been given another config.
+fn check_existing(
+    pod: &Value,
+    position: usize,
+    shape: &Shape,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    if !container::has_config_volume(pod, shape) {
+        return Err(Refusal::Stale("config Secret"));
+    }
+    if policy.allow_opt_out && policy.allow_image_override {
+        return Ok(());
+    }
+    let found = &pod["spec"]["initContainers"][position];
+    let wanted = container::sidecar(pod, shape, policy);
+    if found["command"] != wanted["command"] || found["args"] != wanted["args"] {
+        return Err(Refusal::Stale("command line"));
+    }
+    Ok(())
 }
 
 /// Returns the sidecar's position among the init containers.
@@ -141,9 +171,6 @@ fn add_sidecar(
 
 fn check_fit(pod: &Value, shape: &Shape, volumes: &[Value]) -> Result<(), Refusal> {
     let spec = &pod["spec"];
-    if spec["hostNetwork"] == true {
-        return Err(Refusal::HostNetwork);
-    }
     if spec["os"]["name"] == "windows" {
         return Err(Refusal::Windows);
     }

@@ -117,8 +117,12 @@ async fn a_labelled_namespace_injects_every_pod_that_does_not_opt_out() {
     let team = Team::new("all").await;
     team.configure("").await;
     assert!(sidecar_of(&team.admit(unlabelled("app")).await.json()).is_null());
+    team.start(unlabelled("early")).await;
 
     team.label_namespace("cachecar.dev/config=default").await;
+    team.counts(json!({"uninjected": 1, "total": 1})).await;
+    team.condition(CONFIG, "Enforced", "NoSidecar").await;
+    team.kubectl("delete pod/early").await.ok();
     team.start(unlabelled("app")).await;
     assert_eq!(team.ask("app", "hello").await.cache(), "MISS");
     team.counts(json!({"current": 1, "total": 1})).await;

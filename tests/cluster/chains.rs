@@ -25,6 +25,8 @@ async fn a_config_map_edit_alone_makes_pods_miss() {
         message.contains("ConfigMap `words` is missing"),
         "{message}"
     );
+    let status = team.get(CHAIN).await["status"].to_string();
+    assert!(!status.contains("Stalled"), "{status}");
     team.apply(words("falcon")).await;
     team.configure("guardrailChain: baseline").await;
     team.start(pod("app", json!({}))).await;

@@ -9,6 +9,8 @@ async fn pods_and_their_replacements_stay_guarded_when_chain_and_config_are_dele
     let team = Team::new("deleted").await;
     let pod = team.guarded_app(1).await.remove(0);
     team.counts(json!({"current": 1})).await;
+    team.wait("jsonpath={.status.sidecars.current}=1", CHAIN)
+        .await;
     team.enforced(CHAIN).await;
 
     team.kubectl(&format!("delete {CHAIN}"))
@@ -28,6 +30,9 @@ async fn pods_and_their_replacements_stay_guarded_when_chain_and_config_are_dele
 
     // Chain edits still reach the pods of a deleted config.
     team.apply(renaming("second")).await;
+    // `Enforced` alone could be about the moment when there was no pod.
+    team.wait("jsonpath={.status.sidecars.current}=1", CHAIN)
+        .await;
     team.enforced(CHAIN).await;
     assert_eq!(team.ask(&pod, "three").await.text(), "second 3");
 

@@ -4,7 +4,7 @@ use cachecar_crds::spec::sidecar::Amounts;
 use cachecar_crds::to_sparse_value;
 use serde_json::{Value, json};
 
-use super::{Policy, Shape};
+use super::{Policy, Shape, items};
 use crate::compiled::{ADMIN_KEY_FILE, CONFIG_FILE};
 use crate::names::{self, CONTAINER, OPS_PORT};
 
@@ -39,6 +39,12 @@ pub fn volumes(shape: &Shape) -> Vec<Value> {
         volumes.push(json!({"name": SUBSCRIPTIONS.0, "persistentVolumeClaim": source}));
     }
     volumes
+}
+
+pub fn has_config_volume(pod: &Value, shape: &Shape) -> bool {
+    let secret = names::secret_of(&shape.config);
+    items(&pod["spec"]["volumes"])
+        .any(|it| it["name"] == CONFIG.0 && it["secret"]["secretName"] == secret)
 }
 
 pub fn sidecar(pod: &Value, shape: &Shape, policy: &Policy) -> Value {

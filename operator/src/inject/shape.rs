@@ -79,6 +79,14 @@ impl Policy {
         if !self.allow_opt_out && !sidecar.exclude_containers.is_empty() {
             found.push(("excludeContainers", "excluding containers"));
         }
+        // A container that starts before the sidecar gets no variables, so it is excluded too.
+        let is_listed = |name| self.defaults.after.contains(name);
+        if !self.allow_opt_out && !sidecar.after.iter().all(is_listed) {
+            found.push((
+                "after",
+                "starting a container before the sidecar, unless the chart names it,",
+            ));
+        }
         found
     }
 
@@ -89,6 +97,7 @@ impl Policy {
         }
         if !self.allow_opt_out {
             sidecar.exclude_containers.clear();
+            sidecar.after.retain(|it| self.defaults.after.contains(it));
         }
         sidecar
     }

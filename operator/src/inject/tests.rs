@@ -311,6 +311,44 @@ fn a_strict_cluster_allows_no_opting_out_and_no_other_image() {
 }
 
 #[test]
+fn a_strict_cluster_starts_only_the_charts_containers_before_the_sidecar() {
+    let mut policy = strict();
+    policy.defaults.after = vec!["mesh".into()];
+    let own = annotated(SIDECAR_ANNOTATION, "after: [worker]");
+    assert!(refusal(&own, &policy).contains("forbidden"));
+
+    let mut before = annotated(SIDECAR_ANNOTATION, "after: [mesh]");
+    before["spec"]["initContainers"] = json!([{"name": "mesh"}, {"name": "worker"}]);
+    let injection = try_inject(&before, Some("sidecar: {after: [worker]}"), &policy);
+    let after = patched(&before, injection.unwrap());
+    assert_eq!(
+        names(&after["spec"]["initContainers"]),
+        ["mesh", CONTAINER, "worker"]
+    );
+}
+
+#[test]
+fn a_copy_of_an_injected_pod_is_checked_again() {
+    let edited = |edit: fn(&mut Value)| {
+        let mut copy = injected(&pod("{}"), "");
+        edit(&mut copy["spec"]);
+        copy
+    };
+    let on_host = edited(|it| it["hostNetwork"] = true.into());
+    assert!(refusal(&on_host, &policy()).contains("hostNetwork"));
+    let moved =
+        edited(|it| it["volumes"][0]["secret"]["secretName"] = "cachecar-config-old".into());
+    assert!(refusal(&moved, &policy()).contains("another config Secret"));
+    for copy in [
+        edited(|it| it["initContainers"][0]["command"] = json!(["own"])),
+        edited(|it| it["initContainers"][0]["args"][1] = "--compiled=/own".into()),
+    ] {
+        assert_eq!(injected(&copy, ""), copy);
+        assert!(refusal(&copy, &strict()).contains("another command line"));
+    }
+}
+
+#[test]
 fn a_mangled_annotation_is_refused_or_gives_a_sound_container() {
     let clean =
         "{port: 9001, env: [{name: A, value: b}], resources: {limits: {cpu: 1.5, memory: 1Gi}}}";

@@ -2,18 +2,24 @@
 
 use std::sync::Arc;
 
-use cachecar_crds::{Compiled, Config, Kind, Name, Problem, Resource, compile, to_sparse_value};
+use cachecar_crds::{
+    Compiled, Config, Kind, Name, Problem, Resource, Resources, compile, to_sparse_value,
+};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
 use kube::api::{DeleteParams, Patch};
+use serde_json::Value;
 
 use super::report::{self, Notice};
 use super::{Error, Leader, Next, inputs};
-use crate::compiled::{self, Contents, Stored};
+use crate::compiled::{self, Contents, LARGEST_CONFIG, Stored};
 use crate::inject::Template;
 use crate::world::{Object, State, chain_names};
 use crate::{Operator, api, names};
+
+const TOO_LARGE: &str = "it would exceed 1 MiB, so pods keep the last good spec and \
+                         GuardrailChains, if any; shorten the word lists";
 
 pub struct Outcome {
     /// `None` for a config that was deleted while in use.
@@ -77,10 +83,11 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
         leader.wake_status(Kind::CacheConfig, name.clone());
         return Ok(Next::Done);
     };
+    let (compiled, is_too_large) = build(operator, resource, last_good, previous.clone()).await?;
     let Compiled {
         config,
         mut problems,
-    } = build(operator, resource, last_good, previous.clone()).await?;
+    } = compiled;
     if let Some(object) = &source {
         object.explain(&mut problems);
         owners.push(object.as_controller());
@@ -90,7 +97,8 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
         let template = source.as_ref().and_then(|it| it.template.as_ref());
         let template = template.or(previous.as_ref().map(|it| &it.template));
         let template = template.cloned().unwrap_or_default();
-        let contents = Contents::new(&config, &template, previous.as_ref().map(|it| &it.contents));
+        let before = previous.as_ref().map(|it| (&it.config, &it.contents));
+        let contents = Contents::new(&config, &template, before);
         Arc::new(Published {
             config,
             template,
@@ -102,11 +110,12 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
         None => Ok(()),
     };
     let is_newly_deleted = source.is_none() && earlier.is_none_or(|it| it.source.is_some());
+    let failure = written.as_ref().err().map(cause);
     let outcome = Outcome {
         source,
         published: if written.is_ok() { wanted } else { previous },
         problems,
-        failure: written.as_ref().err().map(cause),
+        failure: failure.or_else(|| is_too_large.then(|| TOO_LARGE.into())),
     };
     record(leader, name, outcome);
     if is_newly_deleted {
@@ -145,7 +154,7 @@ async fn build(
     resource: Resource,
     last_good: Option<Resource>,
     previous: Option<Arc<Published>>,
-) -> Result<Compiled, Error> {
+) -> Result<(Compiled, bool), Error> {
     // An invalid spec falls back to the last good one, which may refer to other objects.
     let specs: Vec<_> = last_good.iter().chain([&resource]).collect();
     let namespace = &resource.name.namespace;
@@ -164,9 +173,30 @@ async fn build(
     // Large patterns take a while to check, and this replica also answers the webhook.
     let compiled = tokio::task::spawn_blocking(move || {
         let previous = previous.as_ref().map(|it| &it.config);
-        compile(&installation, &resource, &resources, previous)
+        compile_to_fit(&installation, resource, resources, previous)
     });
     Ok(compiled.await?)
+}
+
+/// Also says whether the config was too large for its Secret. The team's resources then count as
+/// broken, so that they cannot hold back an edit to a cluster chain.
+fn compile_to_fit(
+    installation: &str,
+    mut resource: Resource,
+    mut resources: Resources,
+    previous: Option<&Config>,
+) -> (Compiled, bool) {
+    let mut compiled = compile(installation, &resource, &resources, previous);
+    let is_too_large = compiled
+        .config
+        .as_ref()
+        .is_some_and(|it| it.encode().len() > LARGEST_CONFIG);
+    if is_too_large {
+        resource.spec = Value::Null;
+        resources.chains.clear();
+        compiled.config = compile(installation, &resource, &resources, previous).config;
+    }
+    (compiled, is_too_large)
 }
 
 async fn write(
@@ -214,4 +244,61 @@ fn record(leader: &Leader, name: &Name, outcome: Outcome) {
         }
     }
     leader.wake_status(Kind::CacheConfig, name.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn resource(kind: Kind, namespace: &str, spec: Value) -> Resource {
+        Resource {
+            kind,
+            name: Name::new(namespace, "a"),
+            generation: 1,
+            file: None,
+            spec,
+        }
+    }
+
+    fn with_chains(own: &str, company: &str) -> Resources {
+        let table = |kind, namespace, text: &str| {
+            let spec = json!({"prompt": [{"name": "a", "systemPrompt": {"content": text}}]});
+            let chain = resource(kind, namespace, spec);
+            [(chain.name.clone(), chain)].into()
+        };
+        Resources {
+            chains: table(Kind::GuardrailChain, "team", own),
+            cluster_chains: table(Kind::ClusterGuardrailChain, "", company),
+            ..Resources::default()
+        }
+    }
+
+    #[test]
+    fn a_team_chain_that_is_too_large_does_not_hold_back_a_cluster_chain() {
+        let spec = json!({"providers": [{"name": "a", "type": "openai"}], "guardrailChain": "a"});
+        let source = resource(Kind::CacheConfig, "team", spec);
+        let build = |own: &str, company: &str, previous: Option<&Config>| {
+            let resources = with_chains(own, company);
+            let (compiled, is_too_large) = compile_to_fit("i", source.clone(), resources, previous);
+            (compiled.config.unwrap(), is_too_large)
+        };
+        let (first, _) = build("small", "old", None);
+        let (wanted, is_too_large) = build("small", "new", Some(&first));
+        assert!(!is_too_large);
+
+        let mut random = fastrand::Rng::with_seed(1);
+        let huge: String = (0..1_500_000).map(|_| random.alphanumeric()).collect();
+        let (second, is_too_large) = build(&huge, "new", Some(&first));
+        assert!(is_too_large);
+        assert_eq!(
+            second.guardrails.fingerprints(),
+            wanted.guardrails.fingerprints()
+        );
+        assert_ne!(
+            second.guardrails.fingerprints(),
+            first.guardrails.fingerprints()
+        );
+    }
 }

@@ -1,19 +1,34 @@
 //! The status of a CacheConfig.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cachecar_crds::status::{ConfigStatus, Fingerprint, Sidecars};
 use cachecar_crds::{Name, Problem, Problems};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 
 use super::report::{self, Conditions};
 use super::tally::Tally;
 use super::{Error, Leader, Next};
+use crate::Operator;
 use crate::inject::Policy;
+use crate::names::{CONFIG_LABEL, INJECT_LABEL};
 use crate::world::{Claim, Object, State};
+
+/// No watch tells when a pod without the label goes.
+const RECOUNT: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
     let operator = &leader.operator;
     let policy = &operator.settings.policy;
+    let unlabelled = unlabelled_pods(operator, name).await?;
+    let next = if unlabelled.is_empty() {
+        Next::Done
+    } else {
+        Next::After(RECOUNT)
+    };
     let outcome = leader.outcomes.lock().get(name).cloned();
     let (object, status) = {
         let state = operator.world.read();
@@ -21,13 +36,11 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
             keep(leader, &state, name, None);
             return Ok(Next::Done);
         };
-        let tally = Arc::new(Tally::count(
-            &state,
-            name,
-            outcome,
-            &leader.probes.lock(),
-            policy,
-        ));
+        let mut tally = Tally::count(&state, name, outcome, &leader.probes.lock(), policy);
+        for pod in &unlabelled {
+            tally.add_uninjected(pod);
+        }
+        let tally = Arc::new(tally);
         let object = state.configs.get(name).cloned();
         // A new leader has yet to ask the sidecars. That is no reason to call them behind.
         let is_known = |it: &Object| {
@@ -42,7 +55,7 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
         // If the spec has moved on, its own outcome will wake this again.
         let Some(object) = object.filter(|it| source.is_some_and(|old| old.is_same_generation(it)))
         else {
-            return Ok(Next::Done);
+            return Ok(next);
         };
         let status = status(&state, &object, &tally, policy);
         (object, status)
@@ -55,7 +68,30 @@ pub async fn reconcile(leader: &Leader, name: &Name) -> Result<Next, Error> {
         status.sidecars,
     )
     .await?;
-    Ok(Next::Done)
+    Ok(next)
+}
+
+/// The running pods that were there before their namespace named this config. Injection labels a
+/// pod, and only labelled pods are watched.
+async fn unlabelled_pods(operator: &Operator, config: &Name) -> Result<Vec<String>, kube::Error> {
+    let is_namespace_wide = {
+        let state = operator.world.read();
+        let labels = state.labels_of(&config.namespace);
+        labels.and_then(|it| it.get(CONFIG_LABEL)) == Some(&config.name)
+    };
+    if !is_namespace_wide {
+        return Ok(Vec::new());
+    }
+    // `match_any` lets the API server answer from its cache.
+    let wanted = ListParams::default()
+        .labels(&format!("!{CONFIG_LABEL},{INJECT_LABEL}!=false"))
+        .fields("status.phase=Running")
+        .match_any();
+    let pods = Api::<Pod>::namespaced(operator.client.clone(), &config.namespace);
+    let pods = pods.list_metadata(&wanted).await?;
+    let mut names: Vec<_> = pods.iter().map(ResourceExt::name_any).collect();
+    names.sort();
+    Ok(names)
 }
 
 fn keep(leader: &Leader, state: &State, name: &Name, tally: Option<Arc<Tally>>) {

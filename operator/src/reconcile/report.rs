@@ -57,8 +57,8 @@ impl<'a> Conditions<'a> {
         });
     }
 
-    /// `Stalled` tells Flux not to wait. A missing Secret or chain may simply be applied next, so
-    /// only a fault in the resource's own spec sets it.
+    /// `Stalled` tells Flux not to wait. A missing Secret, ConfigMap or chain may simply be applied
+    /// next, so only a fault in the resource's own spec sets it.
     pub fn set_ready(&mut self, problems: &[Problem]) {
         let is_own = |problem: &&Problem| problem.kind == self.object.resource.kind;
         let (own, others): (Vec<_>, Vec<_>) = problems.iter().partition(is_own);
@@ -71,7 +71,7 @@ impl<'a> Conditions<'a> {
             .collect();
         let message = lines.join("; ");
         self.set("Ready", false, first.reason.as_str(), &message);
-        if own.iter().any(|it| it.reason == Reason::InvalidSpec) {
+        if own.into_iter().any(needs_an_edit) {
             self.set("Stalled", true, Reason::InvalidSpec.as_str(), message);
         }
     }
@@ -95,6 +95,12 @@ impl<'a> Conditions<'a> {
     pub fn into_vec(self) -> Vec<Condition> {
         self.after
     }
+}
+
+fn needs_an_edit(problem: &Problem) -> bool {
+    let awaits_config_map = problem.path.ends_with(".configMapKeyRef")
+        && (problem.cause.ends_with("is missing") || problem.cause.contains("has no key"));
+    problem.reason == Reason::InvalidSpec && !awaits_config_map
 }
 
 fn conditions_of(object: &Object) -> Vec<Condition> {
@@ -210,5 +216,38 @@ pub async fn publish(
     let events = Api::namespaced(operator.client.clone(), home);
     if let Err(error) = events.create(&PostParams::default(), &event).await {
         tracing::warn!(%error, "cannot record an Event");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cachecar_crds::{Data, Resource, Resources, chain};
+
+    use super::*;
+
+    #[test]
+    fn a_config_map_that_is_yet_to_be_applied_does_not_stall_a_chain() {
+        let mut resources = Resources::default();
+        resources
+            .config_maps
+            .insert(Name::new("team", "empty"), Data::default());
+        for (namespace, name, stalls) in [
+            ("team", "absent", false),
+            ("team", "empty", false),
+            ("other", "absent", true),
+        ] {
+            let from =
+                json!({"configMapKeyRef": {"namespace": namespace, "name": name, "key": "k"}});
+            let resource = Resource {
+                kind: Kind::GuardrailChain,
+                name: Name::new("team", "a"),
+                generation: 1,
+                file: None,
+                spec: json!({"prompt": [{"name": "a", "block": {"wordsFrom": from}}]}),
+            };
+            let (_, problems) = chain::compile(&resource, &resources);
+            let found: Vec<_> = problems.iter().map(needs_an_edit).collect();
+            assert_eq!(found, [stalls], "{problems:?}");
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! when the pod changes. So the operator changes an annotation, asks the sidecar what it has
 //! loaded, and nudges again if the kubelet got there before the Secret did.
 
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ use crate::world::{Pod, PodSidecar};
 const SOONEST_ASK: Duration = Duration::from_millis(150);
 const LATEST_ASK: Duration = Duration::from_secs(20);
 const ASK_DEADLINE: Duration = Duration::from_secs(3);
+/// Short, because a pod that drops packets holds a worker that others need for their nudges.
+const CONNECT_DEADLINE: Duration = Duration::from_millis(500);
 const LONGEST_ANSWER: usize = 4096;
 /// The pause doubles from a second, so by the last one the kubelet's own refresh is near.
 const MOST_NUDGES: u32 = 6;
@@ -43,6 +46,9 @@ pub enum Answer {
     Current,
     Behind,
     Refused(String),
+    /// Nothing listens on the ops port.
+    Closed,
+    /// No usable answer came, so the sidecar may well be serving.
     Unreachable,
 }
 
@@ -65,7 +71,7 @@ impl Probe {
         match self.answer {
             Some(Answer::Behind | Answer::Refused(_)) => is_due && self.nudges < MOST_NUDGES,
             // It cannot say whether the first nudge worked, so it gets one more.
-            Some(Answer::Unreachable) => is_due && self.nudges == 1,
+            Some(Answer::Closed | Answer::Unreachable) => is_due && self.nudges == 1,
             Some(Answer::Current) | None => false,
         }
     }
@@ -155,6 +161,7 @@ impl Prober {
             .tls_certs_only([])
             .redirect(reqwest::redirect::Policy::none())
             .pool_max_idle_per_host(0)
+            .connect_timeout(CONNECT_DEADLINE)
             .timeout(ASK_DEADLINE);
         Self {
             http: http.build().expect("these settings are valid"),
@@ -163,7 +170,13 @@ impl Prober {
     }
 
     async fn ask(&self, address: SocketAddr, wanted: &str) -> Answer {
-        let Some(answer) = self.fetch(address).await else {
+        let request = self.http.get(format!("http://{address}/revision"));
+        let answer = match request.send().await {
+            Ok(response) => read(response).await,
+            Err(error) if is_connection_refused(&error) => return Answer::Closed,
+            Err(_) => None,
+        };
+        let Some(answer) = answer else {
             return Answer::Unreachable;
         };
         match answer["refused"]["reason"].as_str() {
@@ -172,20 +185,25 @@ impl Prober {
             None => Answer::Behind,
         }
     }
+}
 
-    /// Whatever a team runs can listen on that port, so the answer is bounded.
-    async fn fetch(&self, address: SocketAddr) -> Option<Value> {
-        let request = self.http.get(format!("http://{address}/revision"));
-        let mut response = request.send().await.ok()?.error_for_status().ok()?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.ok()? {
-            body.extend(chunk);
-            if body.len() > LONGEST_ANSWER {
-                return None;
-            }
+fn is_connection_refused(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |it| it.source())
+        .filter_map(|it| it.downcast_ref::<io::Error>())
+        .any(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// Whatever a team runs can listen on that port, so the answer is bounded.
+async fn read(response: reqwest::Response) -> Option<Value> {
+    let mut response = response.error_for_status().ok()?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.ok()? {
+        body.extend(chunk);
+        if body.len() > LONGEST_ANSWER {
+            return None;
         }
-        serde_json::from_slice(&body).ok()
     }
+    serde_json::from_slice(&body).ok()
 }
 
 #[cfg(test)]
@@ -220,6 +238,20 @@ mod tests {
     fn a_pod_that_already_bears_the_revision_is_left_alone() {
         assert!(nudges("new", Answer::Current).is_empty());
         assert!(nudges("new-2", Answer::Unreachable).is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_closed_port_is_told_from_a_silent_one() {
+        drop(crate::certificates::crypto().install_default());
+        let prober = Prober::new(NonZeroU32::MIN);
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = socket.local_addr().unwrap();
+        assert_eq!(prober.ask(address, "new").await, Answer::Closed);
+
+        let _silent = socket.listen(1).unwrap();
+        tokio::time::pause();
+        assert_eq!(prober.ask(address, "new").await, Answer::Unreachable);
     }
 
     #[test]

@@ -48,14 +48,19 @@ impl Tally {
                 continue;
             };
             let answer = match (sidecar.address, outcome.revision()) {
-                (None, _) => Some(&Answer::Unreachable),
+                (None, _) => Some(&Answer::Closed),
                 (_, None) => Some(&Answer::Behind),
                 (_, Some(wanted)) => probes
                     .get(key)
                     .and_then(|it| it.answer(pod, sidecar, wanted)),
             };
-            // The sidecar stops last, so this pod has ended, and the kubelet has yet to say so.
-            if answer == Some(&Answer::Unreachable) && (pod.is_terminating || pod.has_exited) {
+            // The sidecar stops last, so a pod can have ended before the kubelet says so.
+            let has_ended = match answer {
+                Some(Answer::Closed) => pod.is_terminating || pod.has_exited,
+                Some(Answer::Unreachable) => pod.has_exited,
+                _ => false,
+            };
+            if has_ended {
                 continue;
             }
             tally.is_partial |= answer.is_none();
@@ -83,7 +88,7 @@ impl Tally {
         tally
     }
 
-    fn add_uninjected(&mut self, pod: &str) {
+    pub fn add_uninjected(&mut self, pod: &str) {
         self.counts.total += 1;
         self.counts.uninjected += 1;
         let finding = ("NoSidecar", format!("pod {pod} has no sidecar; restart it"));
@@ -105,7 +110,7 @@ impl Tally {
                 "Refused",
                 format!("refuses the config: {cause}"),
             ),
-            Answer::Unreachable => (
+            Answer::Closed | Answer::Unreachable => (
                 &mut counts.unreachable,
                 "Unreachable",
                 "does not answer on its ops port".into(),
