@@ -58,7 +58,8 @@ impl Objection {
 
 /// With no `witness`, every difference must be one that the lexicon explains.
 pub fn compare(a: &Text, b: &Text, witness: Option<&Witness<'_>>) -> Result<(), Objection> {
-    let witness = witness.filter(|_| a.mood.is_english || b.mood.is_english);
+    let has_code = a.mood.has_code || b.mood.has_code;
+    let witness = witness.filter(|_| !has_code && (a.mood.is_english || b.mood.is_english));
     let are_statements = witness.is_some() && slack::is_statement(a) && slack::is_statement(b);
     let Alignment {
         terms,
@@ -79,7 +80,8 @@ pub fn compare(a: &Text, b: &Text, witness: Option<&Witness<'_>>) -> Result<(), 
         return Err(objection_to(term));
     }
     let mut pairs = terms[0].iter().zip(places.iter().map(|&at| &terms[1][at]));
-    if let Some((term, _)) = pairs.find(|(a, b)| !a.agrees_with(b)) {
+    let agree = |a: &Term, b| a.agrees_with(b) && (!has_code || a.is_spelled_as(b));
+    if let Some((term, _)) = pairs.find(|(a, b)| !agree(a, b)) {
         return Err(objection_to(term));
     }
     order::check(&terms, &places, are_statements)?;

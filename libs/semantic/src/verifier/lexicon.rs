@@ -146,6 +146,16 @@ pub fn is_about_wording(word: &str) -> bool {
     )
 }
 
+/// Commands and keywords, in the case that code has them in.
+pub fn is_command(written: &str) -> bool {
+    is_among(
+        written,
+        "SELECT INSERT UPDATE DELETE CREATE ALTER DROP FROM WHERE import cd ls rm mv cp mkdir \
+         rmdir chmod chown grep sed awk sudo systemctl curl wget git docker kubectl helm pip \
+         conda npm npx yarn cargo apt dnf yum brew",
+    )
+}
+
 pub fn is_among(word: &str, list: &str) -> bool {
     list.split(' ').any(|it| it == word)
 }

@@ -9,8 +9,8 @@ use super::terms::{Kind, Link, Term};
 /// A run of terms that stays together: where it is in each text.
 type Block = [Range<usize>; 2];
 
-/// Every two blocks that change places must do so in a way that is known to keep their roles, and
-/// every term must keep its link.
+/// Every two blocks that change places must do so within one sentence, in a way that is known to
+/// keep their roles, and every term must keep its link.
 pub fn check(
     [a, b]: &[Vec<Term>; 2],
     places: &[usize],
@@ -24,10 +24,17 @@ pub fn check(
         start += run.len();
     }
     let texts = Texts([a, b]);
+    let breaks = [0, 1].map(|side| texts.breaks(&blocks, side));
+    let spans_break = |x: &Block, y: &Block| {
+        let spans = [x[0].start + 1..y[0].end, y[1].start + 1..x[1].end];
+        (0..2).any(|side| breaks[side].iter().any(|at| spans[side].contains(at)))
+    };
     let mut links: Vec<_> = places.iter().map(|&place| b[place].link).collect();
     for (at, x) in blocks.iter().enumerate() {
         for y in blocks[at + 1..].iter().filter(|y| y[1].start < x[1].start) {
-            if texts.is_compound(x, y, 0) || texts.is_compound(y, x, 1) {
+            if spans_break(x, y) {
+                return Err(Objection::Order);
+            } else if texts.is_compound(x, y, 0) || texts.is_compound(y, x, 1) {
                 // The link into the whole stays with whichever part comes first.
                 links.swap(x[0].start, y[0].start);
             } else if !(texts.may_cross(x, y) || are_statements && texts.restates(x, y)) {
@@ -44,6 +51,21 @@ pub fn check(
 struct Texts<'a>([&'a [Term]; 2]);
 
 impl Texts<'_> {
+    /// The places of the terms that follow the end of a line, a sentence or a label. The point in
+    /// "John F. Kennedy" or "St. Louis" ends nothing, as long as the name stays together.
+    fn breaks(&self, blocks: &[Block], side: usize) -> Vec<usize> {
+        let terms = self.0[side];
+        let is_initial =
+            |term: &Term| term.written.len() <= 2 && term.written.starts_with(char::is_uppercase);
+        let in_block = |block: &Block| {
+            let start = block[side].start;
+            block[side].clone().filter(move |&at| {
+                terms[at].link.is_break && (at == start || !is_initial(&terms[at - 1]))
+            })
+        };
+        blocks.iter().flat_map(in_block).collect()
+    }
+
     fn may_cross(&self, x: &Block, y: &Block) -> bool {
         let moves = |mover, other| {
             self.is_phrase_moved(mover, other)
@@ -68,9 +90,9 @@ impl Texts<'_> {
                 && self.link_before(second, side).joint >= Joint::Pause
                 && end.is_gap
                 && end.joint != Joint::Aside
-                && between.iter().all(|it| !it.link.has_verb || it.link.joint == Joint::Stop)
+                && between.iter().all(|it| !it.link.has_verb)
                 // A comma alone may set off a place or a title, as in "Paris, Texas".
-                && list.any(|it| it.link.joint >= Joint::Stop && it.kind != Kind::End)
+                && list.any(|it| it.link.joint >= Joint::And && it.kind != Kind::End)
         };
         let both_have = |kind| self.has(x, kind) && self.has(y, kind);
         is_list(x, y, 0)

@@ -62,6 +62,12 @@ fn expand(token: Token) -> Vec<Token> {
     words.map(|word| Token::Word(word.into())).collect()
 }
 
+/// Such as `userId`, but not "URLs".
+fn has_inner_capital(written: &str) -> bool {
+    let singular = written.strip_suffix('s').unwrap_or(written);
+    singular.contains(char::is_lowercase) && singular.chars().skip(1).any(char::is_uppercase)
+}
+
 #[derive(Default)]
 struct Reader {
     /// What is left to read, last first.
@@ -69,6 +75,8 @@ struct Reader {
     terms: Vec<Term>,
     mood: Mood,
     link: Link,
+    /// The token before, if it was a plain word.
+    previous: String,
     is_shouted: bool,
     /// Whether a request could begin here.
     at_start: bool,
@@ -79,10 +87,13 @@ struct Reader {
 
 impl Reader {
     fn take(&mut self, token: Token) {
+        let previous = std::mem::take(&mut self.previous);
         match token {
             Token::Aside => self.join(Joint::Aside),
+            Token::Label => self.link.is_break = true,
             Token::Pause | Token::Stop => {
                 self.in_sentence &= token == Token::Pause;
+                self.link.is_break |= token == Token::Stop;
                 self.join(if self.in_sentence {
                     Joint::Pause
                 } else {
@@ -100,12 +111,17 @@ impl Reader {
                     &word,
                     "the and with were has from by his her it of is to was what how why does are you",
                 );
-                if self.is_verbatim && !["please", "into", "to"].contains(&&*word) {
+                self.mood.has_code |= !self.is_shouted && lexicon::is_command(&written);
+                if self.is_verbatim && !["please", "into", "to"].contains(&&*word)
+                    || has_inner_capital(&written)
+                    || self.is_mentioned(&previous, &word)
+                {
                     self.verbatim(&written);
                 } else if self.is_symbol(&written) {
                     self.term(&written);
                 } else if !self.rewrite(&word) {
                     self.word(&written, &word);
+                    self.previous = word;
                 }
             }
         }
@@ -122,6 +138,15 @@ impl Reader {
         lexicon::opens_request(word)
             || could_be_verb
                 && matches!(self.tokens.last(), Some(Token::Word(next)) if is_object(next))
+    }
+
+    /// Whether a word of grammar stands where grammar has no use for it: "a for of loop", "What
+    /// does this mean?".
+    fn is_mentioned(&self, previous: &str, word: &str) -> bool {
+        let is_relation = |word| matches!(lexicon::role(word), Some(Role::Relation(_)));
+        let precedes_mean = matches!(self.tokens.last(), Some(Token::Word(next)) if next == "mean");
+        is_relation(previous) && is_relation(word) && word != "about"
+            || previous == "does" && precedes_mean && lexicon::role(word).is_some()
     }
 
     /// Whether a word that looks like grammar is not: "US", "vitamin A", "Henry I", "a + b".
@@ -212,7 +237,7 @@ impl Reader {
     }
 
     fn verbatim(&mut self, written: &str) {
-        self.push(Kind::Literal, written.to_lowercase(), written);
+        self.push(Kind::Literal, written.into(), written);
     }
 
     fn term(&mut self, written: &str) {

@@ -42,6 +42,8 @@ pub struct Link {
     pub possesses: bool,
     /// Whether anything at all does.
     pub is_gap: bool,
+    /// Whether a line, a sentence or a label ends here. `joint` loses that to an "and".
+    pub is_break: bool,
 }
 
 /// The grammar of the text as a whole.
@@ -61,9 +63,17 @@ pub struct Mood {
     pub is_english: bool,
     /// In "How do I reset my password?", "my" is anyone's.
     pub asks_how: bool,
+    /// Whether it names a command. Any of its words may then be a file, a table or a package.
+    pub has_code: bool,
 }
 
 impl Term {
+    /// Letter for letter, but for the capital that opens a sentence.
+    pub fn is_spelled_as(&self, other: &Self) -> bool {
+        let has_name = self.kind == Kind::Name || other.kind == Kind::Name;
+        self.written == other.written || self.word == other.word && !has_name
+    }
+
     /// For two terms with one key: whether their forms tell them apart after all.
     pub fn agrees_with(&self, other: &Self) -> bool {
         if self.word == other.word {
@@ -104,6 +114,7 @@ impl Link {
             has_verb: self.has_verb || next.has_verb,
             possesses: self.possesses || next.possesses,
             is_gap: self.is_gap || next.is_gap,
+            is_break: self.is_break || next.is_break,
         }
     }
 

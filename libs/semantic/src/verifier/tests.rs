@@ -32,6 +32,11 @@ fn wording_is_no_difference() {
         "Flights from Oslo to Rome | Flights to Rome from Oslo",
         "Which foods should dogs not eat? | What foods shouldn’t dogs eat?",
         "Remove duplicates from a list in Python | Remove duplicates from a Python list",
+        "Compare these: TCP and UDP. Be brief. | Compare these: UDP and TCP. Be brief.",
+        "Compare John F. Kennedy and Nixon | Compare Nixon and John F. Kennedy",
+        "Install requests with pip | Please install requests with pip.",
+        "Is 250,000 a lot? | Is 250000 a lot?",
+        "How do I shorten URLs? | How do I shorten urls?",
         "Hotels in Zürich | Hotels in Zurich",
         "\u{feff}Café prices?\r\n | Cafe\u{301}\u{a0}prices?",
     ] {
@@ -98,6 +103,55 @@ fn meaning_is_a_difference_however_close_the_vectors_are() {
     ] {
         let found = verdict(pair, Some(1.0));
         assert_eq!(found, Err(objection), "{pair}");
+    }
+}
+
+/// Checks the two texts that come of filling `{0}` and `{1}` with the words, one way and the other.
+fn assert_swap_is_refused(template: &str, [x, y]: [&str; 2]) {
+    let fill = |x, y| template.replace("{0}", x).replace("{1}", y);
+    let pair = format!("{} | {}", fill(x, y), fill(y, x));
+    for similarity in [None, Some(1.0)] {
+        assert!(verdict(&pair, similarity).is_err(), "{pair}");
+    }
+}
+
+#[test]
+fn nothing_moves_across_a_line_a_label_or_a_sentence() {
+    for template in [
+        "Which is the capital?\nA. {0}\nB. {1}\nC. Perth",
+        "Which is the capital?\n1. {0}\n2. {1}\n3. Perth",
+        "Which is the capital?\nA) {0}\nB) {1}\nC) Perth",
+        "Is it A. {0}, B. {1} or C. Perth?",
+        "Is it (a) {0}, (b) {1} or (c) Perth?",
+        "Origin: {0}\nDestination: {1}",
+        "Origin: {0}, and destination: {1}",
+        "{0}: 30\n{1}: 40",
+        "Visit these:\n{0}\nand {1}",
+    ] {
+        assert_swap_is_refused(template, ["Sydney", "Canberra"]);
+    }
+    for template in ["Is this safe?\n{0}.\n{1}.", "{0}; {1}. Is this safe?"] {
+        assert_swap_is_refused(template, ["Back up the database", "Drop the table"]);
+    }
+}
+
+#[test]
+fn code_and_quotations_match_to_the_letter() {
+    for (template, words) in [
+        ("Base64 encode \"{0}\"", ["Secret", "secret"]),
+        ("What does name = '{0}' match?", ["bob", "Bob"]),
+        ("Why is {0} undefined?", ["userId", "userID"]),
+        ("What does SELECT id FROM {0} return?", ["user", "users"]),
+        ("How do I install {0} with pip?", ["request", "requests"]),
+        ("What does cd {0} do?", ["Documents", "documents"]),
+        ("Find the maximum of {0}", ["100,200,300", "100200300"]),
+        ("What does {0} mean in JavaScript?", ["this", "that"]),
+        (
+            "What is the difference between for {0} and map?",
+            ["in", "of"],
+        ),
+    ] {
+        assert_swap_is_refused(template, words);
     }
 }
 

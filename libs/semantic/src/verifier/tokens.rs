@@ -14,6 +14,8 @@ pub enum Token {
     Pause,
     /// The end of a sentence or a line.
     Stop,
+    /// The end of a label such as `A)` or `(2)`.
+    Label,
 }
 
 const OPENERS: &[char] = &['(', '"', '“', '„', '«', '‘', '\'', '¿', '¡'];
@@ -102,6 +104,9 @@ impl Reader {
         for mark in opened[core.len()..].chars() {
             self.mark(mark, false);
         }
+        if is_label(core) && opened[core.len()..].starts_with(')') {
+            self.tokens.push(Token::Label);
+        }
     }
 
     fn mark(&mut self, mark: char, opens: bool) {
@@ -173,6 +178,11 @@ fn is_operand(chunk: &str) -> bool {
     chunk.chars().count() == 1 || chunk.contains(|c: char| c.is_ascii_digit())
 }
 
+fn is_label(core: &str) -> bool {
+    let is_numeral = |c: char| c.is_ascii_digit() || "ivxIVX".contains(c);
+    core.chars().count() == 1 || (2..=3).contains(&core.len()) && core.chars().all(is_numeral)
+}
+
 /// Such as in "1803 - 1880".
 fn are_years(from: &str, to: &str) -> bool {
     from.len() == 4 && to.len() == 4 && from < to
@@ -207,7 +217,10 @@ fn quantity(core: &str) -> Option<(Option<char>, String, &str)> {
         return None;
     }
     let in_thousands = digits.split(',').skip(1).all(|group| group.len() == 3);
-    let digits = if in_thousands {
+    // `100,200,300` may as well be three numbers.
+    let is_item = |group: &str| group.len() == 3 && !group.starts_with('0');
+    let may_be_list = currency.is_none() && digits.split(',').all(is_item);
+    let digits = if in_thousands && !may_be_list {
         digits.replace(',', "")
     } else {
         digits.into()
