@@ -49,13 +49,14 @@ def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
             rig.post(rig.connect(url), body)
         if (outcome := rig.post(rig.connect(ours.url), body)) != "HIT (exact)":
             raise RuntimeError(f"{name}: a repeated request was a {outcome}")
-        before = [rig.cpu_seconds(it.pid) for it in (peer, ours)]
+        pids = peer.pid, ours.pid
+        before = [rig.cpu_seconds(pid) for pid in pids]
         rounds = [
             [rig.wrk(url + CHAT, rig.posting(body)) for url in (peer.url, ours.url)] for _ in range(ROUNDS)
         ]
         costs = [
-            (rig.cpu_seconds(it.pid) - before[side]) / sum(pair[side].requests for pair in rounds) * 1e6
-            for side, it in enumerate((peer, ours))
+            (rig.cpu_seconds(pid) - before[side]) / sum(pair[side].requests for pair in rounds) * 1e6
+            for side, pid in enumerate(pids)
         ]
         peak = rig.memory_mib(ours.pid, "VmHWM")
     theirs, mine = (
@@ -222,7 +223,8 @@ def footprint() -> None:
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, {rig.LOAD_CORE})
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     throughput()
     large_bodies()
     floods()

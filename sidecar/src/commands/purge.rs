@@ -11,7 +11,8 @@ pub struct Purge {
     /// One entry, by the key that `Cache-Status` shows.
     #[arg(long, group = "what")]
     key: Option<Key>,
-    /// The entries of a model, by its virtual name or its name at the provider.
+    /// The entries of a model, by the name that requests use or resolve to. That may not be the
+    /// dated name in its answers.
     #[arg(long, group = "what")]
     model: Option<String>,
     /// Every entry of this CacheConfig.
