@@ -35,7 +35,8 @@ impl<'a> Call<'a> {
 
     pub async fn run(self) -> Attempt {
         match self.prepare().and_then(|it| self.admit().map(|()| it)) {
-            Ok(prepared) => self.try_and_retry(&prepared).await,
+            // Boxed, so that this large future is not copied into each one that awaits it.
+            Ok(prepared) => Box::pin(self.try_and_retry(&prepared)).await,
             Err(error) => {
                 self.upstream().metrics.attempt("skipped");
                 Attempt::Skipped(error)

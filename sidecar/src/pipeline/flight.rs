@@ -108,12 +108,13 @@ pub struct Waiters(Option<watch::Sender<State>>);
 
 impl Waiters {
     /// Runs `work`. If its caller leaves, the work goes on for as long as anyone waits.
-    pub async fn outlive_caller<T: Send + 'static>(
+    pub fn outlive_caller<T: Send + 'static>(
         self,
         work: impl Future<Output = T> + Send + 'static,
-    ) -> T {
-        let result = self.keep(stream::once(work)).next().await;
-        result.expect("a stream made of one future has one item")
+    ) -> impl Future<Output = T> {
+        // Boxed at once, so that a hit's future doesn't carry room for all that a miss does.
+        let mut kept = self.keep(stream::once(work));
+        async move { kept.next().await.expect("one future gives one item") }
     }
 
     /// The same for a stream.
