@@ -128,7 +128,7 @@ impl Link {
         let opening = within(patience * 5, Connection::open(&self.settings, patience));
         let mut connection = opening.await?;
         let opened = Instant::now();
-        within(patience, synchronizer.sync(&mut connection)).await?;
+        within(patience, synchronizer.resume(&mut connection)).await?;
         self.state.send_replace(State::Up(connection.clone()));
         loop {
             self.probe(&mut connection).await;

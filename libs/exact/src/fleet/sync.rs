@@ -15,7 +15,8 @@ use super::link::{Link, within};
 use crate::local::Local;
 use crate::purges::{Log, Purge, clock};
 
-/// For this long after it last agreed with Redis, a pod trusts that it has missed nothing.
+/// For this long after it last agreed with Redis, a pod that is still connected trusts that it has
+/// missed nothing.
 const IN_TOUCH: Duration = Duration::from_secs(1);
 const LARGEST_LOG: usize = 4 << 20;
 
@@ -48,6 +49,12 @@ impl Synchronizer {
 
     pub fn has_synced(&self) -> bool {
         self.has_synced.load(Ordering::Acquire)
+    }
+
+    /// The first `sync` over a connection. Redis may have taken a purge and lost it since the last.
+    pub async fn resume(&self, connection: &mut Connection) -> RedisResult<()> {
+        *self.last_agreed.lock().await = None;
+        self.sync(connection).await
     }
 
     pub async fn sync(&self, connection: &mut Connection) -> RedisResult<()> {
