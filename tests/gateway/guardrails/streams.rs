@@ -110,7 +110,8 @@ async fn interleaved_choices_reasoning_and_tool_calls_are_each_followed() {
                 r#"{"to": "[EMAIL]"}"#
             );
         }
-        assert_eq!(stream(&gateway, CHAT).await.cache(), HIT);
+        let again = stream(&gateway, CHAT).await;
+        assert_eq!(again.cache(), "MISS", "a refusal is never stored");
     }
 }
 

@@ -237,7 +237,7 @@ async fn a_stream_that_is_gzipped_anyway_is_decoded_as_it_arrives() {
 
 #[tokio::test]
 async fn an_answer_or_an_event_with_no_end_is_given_up() {
-    let pair = Pair::start("limits: {requestBody: 1Mi, buffered: 1Mi}").await;
+    let pair = Pair::start("limits: {answer: 1Mi}").await;
     let never = Gate::default();
     for (request, megabytes) in [(chat("hi"), 2), (streamed(chat("hi")), 17)] {
         let chunks = vec![bytes::Bytes::from(vec![b'x'; 1 << 20]); megabytes + 1];
