@@ -59,6 +59,12 @@ pub fn prepare(format: Format, body: &[u8], filter: &Filter) -> Result<Prepared,
     }
 }
 
+/// Panels show the quota and the expiry date as nodes. A list of only these is of no use.
+fn is_notice(name: &str) -> bool {
+    let starts = ["剩余流量", "套餐到期", "距离下次重置", "过期时间"];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 /// Text with no byte-order mark and with `\n` line ends.
 fn to_text(body: &[u8]) -> Result<String, Refusal> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);

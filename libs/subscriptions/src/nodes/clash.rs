@@ -7,7 +7,7 @@ mod references;
 use std::collections::{HashMap, HashSet};
 
 use super::yaml::{self, Node};
-use super::{Filter, Prepared, Refusal};
+use super::{Filter, Prepared, Refusal, is_notice};
 
 const REJECT: &str = "REJECT";
 
@@ -121,7 +121,7 @@ fn servers(config: &Node<'_>) -> usize {
     let inline = providers.flat_map(|(_, provider)| provider.items_at("payload"));
     let nodes = config.items_at("proxies").iter().chain(inline);
     nodes
-        .filter(|node| !matches!(kind(node), "direct" | "reject" | "dns"))
+        .filter(|node| !matches!(kind(node), "direct" | "reject" | "dns") && !is_notice(name(node)))
         .count()
 }
 

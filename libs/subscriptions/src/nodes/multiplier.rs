@@ -57,7 +57,7 @@ static FORMS: LazyLock<[Regex; 7]> = LazyLock::new(|| {
         format!(r"{no_digit}{number}倍(?![率数數][1-9]|[率数數]0\.)"),
         format!(r"{label}[ \[(]*[x×]?{number}(?![a-wyz%])"),
         format!(r"{no_digit}{number} +倍"),
-        format!(r"(?:{start}x|×){number}{end}"),
+        format!(r"(?:{start}x|(?<=0[1-9])x|×){number}{end}"),
         format!(r"{start}{number}[x×]{end}"),
         format!(r"(?:{start}x|×) +{number}{end}|{start}{number} +[x×]{end}"),
     ]
@@ -66,7 +66,7 @@ static FORMS: LazyLock<[Regex; 7]> = LazyLock::new(|| {
 /// The forms from here on have no label, only an `x`.
 const FIRST_BARE_FORM: usize = 4;
 
-const WORDS: [(&str, f64); 8] = [
+const WORDS: [(&str, f64); 9] = [
     ("半倍", 0.5),
     ("双倍", 2.0),
     ("两倍", 2.0),
@@ -74,7 +74,8 @@ const WORDS: [(&str, f64); 8] = [
     ("四倍", 4.0),
     ("五倍", 5.0),
     ("十倍", 10.0),
-    // "High multiplier", with no number: above any limit.
+    // "Not high", and "high multiplier" with no number, which is above any limit.
+    ("非高倍", 0.0),
     ("高倍", f64::INFINITY),
 ];
 
@@ -142,6 +143,8 @@ mod tests {
             ("HK ２ｘ", 2.0),
             ("HK 01 x2", 2.0),
             ("HK 3 x2", 2.0),
+            ("香港01x3", 3.0),
+            ("非高倍 HK", 0.0),
             ("HK 2x 10", 2.0),
             ("HK 0.5x", 0.5),
             ("HK .5x", 0.5),

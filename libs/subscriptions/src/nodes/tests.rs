@@ -52,6 +52,20 @@ fn an_ssd_list_is_filtered_inside_its_link() {
 }
 
 #[test]
+fn a_notice_is_kept_but_does_not_count_as_a_node() {
+    let links = "trojan://p@h:1#剩余流量：1 GB\ntrojan://p@h:1#HK 3x\n";
+    let node =
+        |name| format!("- {{name: {name}, type: trojan, server: h, port: 1, password: p}}\n");
+    let config = format!("proxies:\n{}{}", node("套餐到期：长期有效"), node("HK 3x"));
+    for (format, body) in [(Format::V2ray, links), (Format::Clash, &config)] {
+        assert_eq!(filtered(format, body), Err(Refusal::AllRemoved(1)));
+    }
+    let usable = links.replace("3x", "1x");
+    let prepared = filtered(Format::V2ray, &usable).unwrap();
+    assert_eq!((prepared.text, prepared.kept), (STANDARD.encode(usable), 1));
+}
+
+#[test]
 fn every_spelling_of_a_list_gives_the_same_file() {
     let standard = STANDARD.encode(LINKS);
     assert!(

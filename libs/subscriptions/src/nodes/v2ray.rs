@@ -6,7 +6,7 @@ use base64::engine::{Engine, GeneralPurpose};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{Filter, Prepared, Refusal, to_text};
+use super::{Filter, Prepared, Refusal, is_notice, to_text};
 
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
@@ -31,7 +31,7 @@ pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, Refusal> {
         match name(link) {
             Some(name) if filter.removes(&name) => removed += 1,
             name => {
-                kept += usize::from(name.is_some());
+                kept += usize::from(name.is_some_and(|name| !is_notice(&name)));
                 text.push_str(line);
             }
         }
