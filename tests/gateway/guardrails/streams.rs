@@ -6,7 +6,7 @@ use cachecar_tests::provider::{Gate, Provider, Reply};
 use cachecar_tests::requests::{CHAT, GENERATING, MESSAGES, RESPONSES, ask, chat, streamed};
 use serde_json::{Value, json};
 
-use super::{HIT, assert_error, chat_deltas, chat_frames, joined, sse, start};
+use super::{assert_error, chat_deltas, chat_frames, joined, sse, start};
 
 fn hide_in(phase: &str) -> String {
     format!("{phase}: [{{name: a, pii: {{entities: [email]}}}}]")
