@@ -64,7 +64,7 @@ async fn the_built_in_roles_cover_a_teams_resources_but_not_the_companys() {
 }
 
 #[tokio::test]
-async fn the_operator_lists_and_watches_only_labelled_pods_and_secrets() {
+async fn the_operator_reads_pods_and_secrets_only_by_its_own_labels() {
     let team = Team::new("watches").await;
     team.configure("").await;
     team.enforced(CONFIG).await;
@@ -76,6 +76,11 @@ async fn the_operator_lists_and_watches_only_labelled_pods_and_secrets() {
         }
         let uri = entry["requestURI"].as_str().unwrap();
         match verb {
+            // It counts the pods of a labelled namespace that were never injected.
+            "list" if uri.contains("labelSelector=%21cachecar.dev") => assert!(
+                object["resource"] == "pods" && object["namespace"].is_string(),
+                "{uri}"
+            ),
             "list" | "watch" => assert!(uri.contains("labelSelector=cachecar.dev"), "{uri}"),
             "get" => assert_eq!(object["namespace"], SYSTEM),
             _ => continue,
