@@ -52,6 +52,8 @@ rbac:
   # Adds CacheConfigs and GuardrailChains to the built-in view, edit and admin roles.
   aggregate: true
 
+# The operator's user. Set it to null where the platform assigns one, as OpenShift does.
+runAsUser: 65532
 replicas: 2
 podDisruptionBudget:
   enabled: true

@@ -32,6 +32,9 @@ spec:
               {{- include "cachecar.selectorLabels" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
+        {{- with .Values.runAsUser }}
+        runAsUser: {{ int64 . }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator

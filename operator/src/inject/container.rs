@@ -8,7 +8,7 @@ use super::{Policy, Shape, items};
 use crate::compiled::{ADMIN_KEY_FILE, CONFIG_FILE};
 use crate::names::{self, CONTAINER, OPS_PORT};
 
-/// The user of the image.
+/// The image's user. It is named again, so that an image that was rebuilt without one still starts.
 const USER: u32 = 65532;
 
 /// A volume's name and where the sidecar mounts it.
@@ -128,11 +128,14 @@ fn probe(path: &str, period: i32, failures: i32) -> Value {
 /// Meets Pod Security `restricted`. The pod's own user is kept, since a platform may demand one
 /// from a range, unless it is root.
 fn security_context(pod: &Value, shape: &Shape) -> Value {
+    // OpenShift marks the pods that it admits, and gives each container that names no user its own.
+    let is_assigned = pod["metadata"]["annotations"]["openshift.io/scc"].is_string();
     let pod = &pod["spec"]["securityContext"];
+    let has_user = pod["runAsUser"].as_u64().map_or(is_assigned, |it| it != 0);
     let seccomp = json!({"type": "RuntimeDefault"});
     json!({
         "runAsNonRoot": true,
-        "runAsUser": (pod["runAsUser"] == 0).then_some(USER),
+        "runAsUser": (!has_user).then_some(USER),
         "runAsGroup": shape.claim.as_ref().map(|claim| claim.group),
         "allowPrivilegeEscalation": false,
         "readOnlyRootFilesystem": true,

@@ -235,6 +235,15 @@ fn the_pods_own_user_is_kept_unless_it_is_root() {
         Value::Null
     );
     assert_eq!(user("securityContext: {runAsUser: 0}"), 65532);
+    assert_eq!(user("securityContext: {}"), 65532);
+}
+
+#[test]
+fn openshift_is_left_to_assign_the_user() {
+    let mut pod = pod("securityContext: {}");
+    pod["metadata"]["annotations"]["openshift.io/scc"] = "restricted-v2".into();
+    let injected = injected(&pod, "");
+    assert!(sidecar(&injected)["securityContext"]["runAsUser"].is_null());
 }
 
 #[test]
