@@ -147,8 +147,12 @@ impl<'a> Node<'a> {
     }
 
     /// Whether this is the given string.
+    #[inline]
     pub fn is(self, text: &str) -> bool {
-        self.kind() == Kind::String && *self.decoded() == *text.as_bytes()
+        let slot = self.slot();
+        // Looking for a member rules out most names by their length alone.
+        let may_be = slot.has_escapes || self.span().len() == text.len() + 2;
+        may_be && slot.kind == Kind::String && *self.decoded() == *text.as_bytes()
     }
 
     pub fn as_bool(self) -> Option<bool> {

@@ -17,6 +17,8 @@ use crate::Response;
 const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 const SCORE: HeaderName = HeaderName::from_static("x-cache-score");
 const TARGET: HeaderName = HeaderName::from_static("x-cachecar-target");
+/// Room for the usual `Cache-Status`.
+const STATUS_SIZE: usize = 128;
 
 pub(super) fn hit(hit: &Hit) -> Response {
     let entry = &hit.entry;
@@ -31,7 +33,7 @@ pub(super) fn hit(hit: &Hit) -> Response {
     } else {
         "HIT (exact)"
     };
-    let mut status = String::with_capacity(128);
+    let mut status = String::with_capacity(STATUS_SIZE);
     let left = entry.ttl.saturating_sub(age).as_secs();
     let _ = write!(
         status,
@@ -52,7 +54,7 @@ pub(super) fn hit(hit: &Hit) -> Response {
 
 /// A stream's headers leave before it is known whether it will be stored.
 pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key) {
-    let target = format!("{}/{}", record.provider, record.model);
+    let target = [&*record.provider, &*record.model].join("/");
     headers.insert(
         TARGET,
         value(utf8_percent_encode(&target, CONTROLS).collect()),
@@ -61,7 +63,8 @@ pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key)
     if record.outcome == Outcome::Bypass {
         return describe_bypass(headers, reason);
     }
-    let mut status = format!("cachecar; fwd=miss; key=\"{key}\"; detail={reason}");
+    let mut status = String::with_capacity(STATUS_SIZE);
+    let _ = write!(status, "cachecar; fwd=miss; key=\"{key}\"; detail={reason}");
     match record.not_stored {
         Some(why) => status.extend(["; not-stored=", why]),
         None if record.key.is_some() => status.push_str("; stored"),
