@@ -4,6 +4,7 @@ mod address;
 mod body;
 pub mod caller;
 mod other_routes;
+mod spool;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -137,6 +137,17 @@ async fn a_compressed_request_is_the_same_request() {
 }
 
 #[tokio::test]
+async fn a_body_of_megabytes_arrives_whole_compressed_or_not() {
+    let (provider, gateway) = start("").await;
+    let numbers = String::from_iter((0..400_000).map(|number| format!("{number} ")));
+    let plain = chat(&numbers).to_string().into_bytes();
+    let packed = post_encoded(&gateway, "zstd", compress("zstd", &plain)).await;
+    assert_eq!(packed.cache(), "MISS");
+    assert!(provider.last_call().body == plain);
+    assert_eq!(gateway.chat(&numbers).await.cache(), "HIT (exact)");
+}
+
+#[tokio::test]
 async fn a_body_past_the_limit_is_refused_however_it_is_sent() {
     let (provider, gateway) = start("limits: {requestBody: 64Ki}").await;
     let large = chat(&"x".repeat(4 << 20)).to_string().into_bytes();

@@ -13,6 +13,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
+use super::spool::Spool;
 use crate::budget::{Budget, Held};
 
 /// How long an upload may stand still while it holds a part of the budget.
@@ -62,7 +63,7 @@ pub async fn read(
 async fn receive(body: &mut Incoming, meter: &mut Meter) -> Result<Bytes, ApiError> {
     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     meter.check(announced)?;
-    let mut received = Vec::new();
+    let mut received = Spool::new(meter.limit);
     while let Some(frame) = timeout(STALL, body.frame()).await.map_err(|_| stalled())? {
         let frame = frame.map_err(|_| ApiError::invalid("the body ended early"))?;
         let Ok(piece) = frame.into_data() else {
@@ -72,10 +73,9 @@ async fn receive(body: &mut Incoming, meter: &mut Meter) -> Result<Bytes, ApiErr
         if piece.len() == announced {
             return Ok(piece);
         }
-        received.reserve_exact(announced.saturating_sub(received.len()));
-        received.extend_from_slice(&piece);
+        received.push(&piece).map_err(|_| full())?;
     }
-    Ok(received.into())
+    Ok(received.into_bytes())
 }
 
 fn decompress(coding: &[u8], packed: &[u8], meter: &mut Meter) -> Result<Bytes, ApiError> {
@@ -91,14 +91,14 @@ fn decompress(coding: &[u8], packed: &[u8], meter: &mut Meter) -> Result<Bytes, 
             return Err(ApiError::new(status, "unsupported_encoding", message));
         }
     };
-    let mut plain = Vec::new();
+    let (mut plain, mut piece) = (Spool::new(meter.limit), vec![0; PIECE]);
     loop {
-        let before = plain.len();
-        match (&mut reader).take(PIECE as u64).read_to_end(&mut plain) {
-            Ok(0) => return Ok(plain.into()),
-            Ok(added) => meter.add(before, added)?,
-            Err(_) => return Err(undecodable()),
+        let size = reader.read(&mut piece).map_err(|_| undecodable())?;
+        if size == 0 {
+            return Ok(plain.into_bytes());
         }
+        meter.add(plain.len(), size)?;
+        plain.push(&piece[..size]).map_err(|_| full())?;
     }
 }
 
@@ -130,15 +130,12 @@ impl Meter {
 }
 
 pub fn count(held: &mut Held, bytes: usize) -> Result<(), ApiError> {
-    if held.grow(bytes) {
-        return Ok(());
-    }
+    held.grow(bytes).then_some(()).ok_or_else(full)
+}
+
+fn full() -> ApiError {
     let message = "the gateway holds too many request bytes (spec.limits.buffered); try again";
-    Err(ApiError::new(
-        StatusCode::SERVICE_UNAVAILABLE,
-        "buffer_full",
-        message,
-    ))
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "buffer_full", message)
 }
 
 fn stalled() -> ApiError {
