@@ -1,6 +1,7 @@
 """The request path beside nginx: throughput, latency, large bodies, memory and start-up."""
 
 import asyncio
+import gzip
 import os
 import resource
 import statistics
@@ -9,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ import rig
 import servers
 from rig import CHAT, ON_SUBJECT_CORE
 
-ROUNDS = 3
+ROUNDS = 11
+HITS = 51
 STREAMS = 5000
 CACHE_MIB = 64
 
@@ -38,7 +40,7 @@ def nginx(provider: str, caches: bool) -> AbstractContextManager[rig.Nginx]:
 
 
 def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
-    """Loads nginx and cachecar in turn, and takes the median round of each."""
+    """Loads nginx and cachecar in turn. Rounds are short, so that each pair meets the same noise."""
     body = rig.chat_request(stream=stream, mark="" if hits else "@")
     with (
         rig.instant_provider(stream) as provider,
@@ -49,25 +51,25 @@ def race(name: str, stream: bool, hits: bool, more: str = "") -> list[str]:
             rig.post(rig.connect(url), body)
         if (outcome := rig.post(rig.connect(ours.url), body)) != "HIT (exact)":
             raise RuntimeError(f"{name}: a repeated request was a {outcome}")
+        rig.wrk(ours.url + CHAT, rig.posting(body))
         pids = peer.pid, ours.pid
         before = [rig.cpu_seconds(pid) for pid in pids]
         rounds = [
-            [rig.wrk(url + CHAT, rig.posting(body)) for url in (peer.url, ours.url)] for _ in range(ROUNDS)
+            [rig.wrk(url + CHAT, rig.posting(body), seconds=1) for url in (peer.url, ours.url)]
+            for _ in range(ROUNDS)
         ]
         costs = [
             (rig.cpu_seconds(pid) - before[side]) / sum(pair[side].requests for pair in rounds) * 1e6
             for side, pid in enumerate(pids)
         ]
         peak = rig.memory_mib(ours.pid, "VmHWM")
-    theirs, mine = (
-        sorted(side, key=lambda load: load.per_second)[ROUNDS // 2] for side in zip(*rounds, strict=True)
-    )
+    ratios = [mine.per_second / theirs.per_second for theirs, mine in rounds]
     return [
         name,
-        f"{mine.per_second:,.0f}",
-        f"{theirs.per_second:,.0f}",
-        f"{mine.per_second / theirs.per_second:.2f}×",
-        f"{mine.p99_ms:.2f} ms",
+        f"{statistics.median(mine.per_second for _, mine in rounds):,.0f}",
+        f"{statistics.median(theirs.per_second for theirs, _ in rounds):,.0f}",
+        f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})",
+        f"{statistics.median(mine.p99_ms for _, mine in rounds):.2f} ms",
         f"{costs[1]:.1f} / {costs[0]:.1f} µs",
         f"{peak:.0f} MiB",
     ]
@@ -107,15 +109,23 @@ def large_bodies() -> None:
             time.sleep(1.5)
             idle = rig.memory_mib(gateway.pid, "VmHWM")
             rig.post(connection, body)
-            seconds = median_seconds(21, lambda _: rig.post(connection, body))  # noqa: B023
+            before = rig.cpu_seconds(gateway.pid)
+            seconds = median_seconds(HITS, lambda _: rig.post(connection, body))  # noqa: B023
+            rate = size * HITS / (rig.cpu_seconds(gateway.pid) - before)
             growth = (rig.memory_mib(gateway.pid, "VmHWM") - idle) * 2**20 / size
-        rows.append(
-            [label, f"{seconds * 1000:.2f} ms", f"{size / seconds / 1e6:,.0f} MB/s", f"{growth:.1f}×"]
-        )
-    rig.table(["Request", "A hit, with its upload", "Rate", "Peak growth over a miss and hits"], rows)
+        rows.append([label, f"{seconds * 1000:.2f} ms", f"{rate / 1e6:,.0f} MB/s", f"{growth:.1f}×"])
+    rig.table(
+        [
+            "Request",
+            "A hit, with its upload",
+            "Read and keyed, by CPU time",
+            "Peak growth over a miss and hits",
+        ],
+        rows,
+    )
 
 
-def flood(name: str, request_size: int, answer_size: int) -> list[str]:
+def flood(name: str, request_size: int, answer_size: int, compressed: bool = False) -> list[str]:
     """Fills the cache, then has 32 clients send at once. A virtual model makes each body be copied."""
     model = "  models: [{name: m, targets: [{provider: main, model: other}]}]\n"
     with NamedTemporaryFile(dir="/dev/shm") as large:
@@ -128,11 +138,13 @@ def flood(name: str, request_size: int, answer_size: int) -> list[str]:
             location /v1 {{ if ($arg_large) {{ return 418; }} return 200 '{rig.chat_answer()}'; }}"""
         with rig.nginx(location, rig.ON_LOAD_CORE) as provider, cachecar(provider.url, model) as gateway:
             rig.wrk(gateway.url + CHAT, rig.posting(rig.chat_request(mark="@")))
-            body = rig.chat_request(request_size).encode()
+            body, headers = rig.chat_request(request_size).encode(), {"Cache-Control": "no-store"}
+            if compressed:
+                body, headers["Content-Encoding"] = gzip.compress(body), "gzip"
 
             def call(_: int) -> int:
                 connection = rig.connect(gateway.url)
-                connection.request("POST", f"{CHAT}?large=1", body, {"Cache-Control": "no-store"})
+                connection.request("POST", f"{CHAT}?large=1", body, headers)
                 response = connection.getresponse()
                 response.read()
                 return response.status
@@ -150,6 +162,8 @@ def flood(name: str, request_size: int, answer_size: int) -> list[str]:
 def floods() -> None:
     rows = [
         flood("Requests of 20 MB", 20 * 10**6, 0),
+        flood("Requests that inflate to 20 MB", 20 * 10**6, 0, compressed=True),
+        flood("Requests of 4 MB", 4 * 10**6, 0),
         flood("Requests of 1 MB", 10**6, 0),
         flood("Answers of 20 MB", 1000, 20 * 10**6),
     ]
@@ -192,7 +206,7 @@ def kib_per_stream() -> float:
     with endless_provider() as provider, cachecar(provider) as gateway, ExitStack() as streams:
         idle = rig.memory_mib(gateway.pid)
         for turn in range(STREAMS):
-            connection = rig.connect(gateway.url)
+            connection = streams.enter_context(closing(rig.connect(gateway.url)))
             connection.request("POST", CHAT, rig.chat_request(stream=True, mark=str(turn)), rig.CREDENTIAL)
             response = streams.enter_context(connection.getresponse())
             if not response.readline().startswith(b"data:"):

@@ -69,8 +69,7 @@ def measure(size: int) -> list[object]:
         write_files(Path(files), size)
         with rig.nginx(f"root {files};", rig.ON_LOAD_CORE) as panel:
             start = time.monotonic()
-            config, quiet = manifest(panel.url, volume), {"RUST_LOG": "warn"}
-            with servers.gateway(config, env=quiet, prefix=rig.ON_SUBJECT_CORE) as gateway:
+            with servers.gateway(manifest(panel.url, volume), prefix=rig.ON_SUBJECT_CORE) as gateway:
                 wait_until_published(gateway, volume)
                 refresh_seconds = time.monotonic() - start
                 load = rig.wrk(gateway.url, SCRIPT)

@@ -48,7 +48,7 @@ def gateway(
         file.write_text(manifest)
         command = [*prefix, str(BINARY), "serve", "--listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]
         command += ["-f", str(file)] if manifest else []
-        variables = {"AWS_EC2_METADATA_DISABLED": "true", **(env or {})}
+        variables = {"AWS_EC2_METADATA_DISABLED": "true", "RUST_LOG": "warn", **(env or {})}
         with subprocess.Popen([*command, *args], env=variables, stdout=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stdout is not None
