@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
@@ -170,18 +171,22 @@ def floods() -> None:
     rig.table(["96 calls, 32 at once, with a full cache", "Served", "Refused", "Peak memory"], rows)
 
 
-def first_chunk_ms(url: str) -> float:
-    """The median time from sending a new streamed request to reading its first event."""
-    connection, times = rig.connect(url), []
-    for turn in range(2000):
+def first_chunk_ms(*urls: str) -> list[float]:
+    """For each server in turn, the median time from sending a new request to its first event."""
+
+    def once(connection: HTTPConnection, turn: int) -> float:
         body = rig.chat_request(stream=True, mark=str(turn)).encode()
         start = time.perf_counter()
         connection.request("POST", CHAT, body, rig.CREDENTIAL)
         response = connection.getresponse()
         response.readline()
-        times.append(time.perf_counter() - start)
+        seconds = time.perf_counter() - start
         response.read()
-    return statistics.median(times) * 1000
+        return seconds
+
+    connections = [rig.connect(url) for url in urls]
+    turns = [[once(connection, turn) for connection in connections] for turn in range(5000)]
+    return [statistics.median(times) * 1000 for times in zip(*turns, strict=True)]
 
 
 @contextmanager
@@ -216,10 +221,10 @@ def kib_per_stream() -> float:
 
 def footprint() -> None:
     with rig.instant_provider(stream=True) as provider:
-        with cachecar(provider) as gateway:
+        with cachecar(provider) as gateway, nginx(provider, caches=False) as peer:
             time.sleep(2)
-            idle = rig.memory_mib(gateway.pid)
-            added = first_chunk_ms(gateway.url) - first_chunk_ms(provider)
+            idle, own = rig.memory_mib(gateway.pid), rig.memory_mib(gateway.pid, "RssAnon")
+            direct, ours, theirs = first_chunk_ms(provider, gateway.url, peer.url)
         with ExitStack() as running:
 
             def start(_: int) -> None:
@@ -227,8 +232,8 @@ def footprint() -> None:
 
             ready = median_seconds(11, start)
     rows = [
-        ["Added time to first chunk, median", f"{added:.3f} ms"],
-        ["Resident memory, idle", f"{idle:.1f} MiB"],
+        ["Added time to first chunk, median", f"{ours - direct:.2f} ms (nginx: {theirs - direct:.2f} ms)"],
+        ["Resident memory, idle", f"{idle:.1f} MiB, of which {own:.1f} MiB is not shared"],
         [f"Each of {STREAMS:,} open streams", f"{kib_per_stream():.1f} KiB"],
         ["Start to ready, median", f"{ready * 1000:.0f} ms"],
     ]

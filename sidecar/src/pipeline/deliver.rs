@@ -170,6 +170,8 @@ struct Relay {
     events: Events,
     delivery: Delivery,
     recording: Option<(Vec<u8>, Held)>,
+    /// The first frame should not wait for the work on those that came with it.
+    should_flush: bool,
 }
 
 impl Relay {
@@ -179,6 +181,7 @@ impl Relay {
         let relay = Self {
             events,
             recording: Some((Vec::new(), held)),
+            should_flush: false,
             delivery,
         };
         let next = async |relay: Option<Self>| {
@@ -191,6 +194,10 @@ impl Relay {
 
     /// The next frame or, once the provider has finished, all that are left.
     async fn next(&mut self) -> (Vec<Result<Frame, Broken>>, bool) {
+        if std::mem::take(&mut self.should_flush) {
+            // The server flushes when the body has nothing for it.
+            tokio::task::yield_now().await;
+        }
         let mut items = Vec::with_capacity(1);
         let mut status = http::StatusCode::OK;
         while let Some(item) = self.events.next().await {
@@ -219,6 +226,7 @@ impl Relay {
     }
 
     fn record(&mut self, frame: &Frame) {
+        self.should_flush = self.delivery.report.record.first_chunk.is_none();
         self.delivery.report.chunk_sent();
         let (Some((bytes, held)), Some(_)) = (&mut self.recording, &self.delivery.miss) else {
             self.recording = None;
