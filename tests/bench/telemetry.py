@@ -1,12 +1,15 @@
 """What a collector costs a memory hit and a shutdown, when it works and when it does not."""
 
 import socket
+import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import rig
 import servers
+
+ROUNDS = 15
 
 
 @contextmanager
@@ -19,20 +22,41 @@ def silent(*, accepts: bool) -> Iterator[str]:
         yield f"http://127.0.0.1:{port.getsockname()[1]}"
 
 
-def measure(provider: str, collector: str | None, ratio: float = 1) -> list[str]:
+def start(provider: str, collector: str | None, ratio: float = 1) -> AbstractContextManager[servers.Gateway]:
     otlp = f"  telemetry: {{sampleRatio: {ratio}, otlp: {{endpoint: '{collector}'}}}}" if collector else ""
     # Short enough for the warm-up to outlast it.
     timeout = {"OTEL_EXPORTER_OTLP_TIMEOUT": "1000"}
-    with servers.gateway(rig.manifest(provider, otlp), env=timeout, prefix=rig.ON_SUBJECT_CORE) as gateway:
-        url, script = gateway.url + rig.CHAT, rig.posting(rig.chat_request())
-        rig.wrk(url, script, seconds=2)
-        before = rig.cpu_seconds(gateway.pid)
-        load = rig.wrk(url, script)
-        micros = (rig.cpu_seconds(gateway.pid) - before) / load.requests * 1e6
-        memory = rig.memory_mib(gateway.pid)
-        stopping = time.monotonic()
-    shutdown = (time.monotonic() - stopping) * 1000
-    return [f"{load.per_second:,.0f}", f"{micros:.1f}", f"{memory:.1f}", f"{shutdown:.0f}"]
+    return servers.gateway(rig.manifest(provider, otlp), env=timeout, prefix=rig.ON_SUBJECT_CORE)
+
+
+def micros_per_hit(gateway: servers.Gateway, seconds: int = 1) -> float:
+    before = rig.cpu_seconds(gateway.pid)
+    load = rig.wrk(gateway.url + rig.CHAT, rig.posting(rig.chat_request()), seconds)
+    return (rig.cpu_seconds(gateway.pid) - before) / load.requests * 1e6
+
+
+def shutdown_ms(running: ExitStack) -> float:
+    stopping = time.monotonic()
+    running.close()
+    return (time.monotonic() - stopping) * 1000
+
+
+def compare(cases: dict[str, AbstractContextManager[servers.Gateway]]) -> Iterator[list[str]]:
+    """Loads the gateways in turn, so that each meets the same noise as the first."""
+    with ExitStack() as everything:
+        stacks = {name: everything.enter_context(ExitStack()) for name in cases}
+        gateways = {name: stacks[name].enter_context(case) for name, case in cases.items()}
+        for gateway in gateways.values():
+            micros_per_hit(gateway, seconds=2)
+        rounds = [[micros_per_hit(gateway) for gateway in gateways.values()] for _ in range(ROUNDS)]
+        for place, (name, gateway) in enumerate(gateways.items()):
+            yield [
+                name,
+                f"{statistics.median(costs[place] for costs in rounds):.1f} µs",
+                f"{statistics.median(costs[place] / costs[0] for costs in rounds):.2f}×",
+                f"{rig.memory_mib(gateway.pid):.1f} MiB",
+                f"{shutdown_ms(stacks[name]):.0f} ms",
+            ]
 
 
 def main() -> None:
@@ -42,14 +66,15 @@ def main() -> None:
         silent(accepts=False) as dead,
         silent(accepts=True) as hung,
     ):
-        rows = [
-            ["None", *measure(provider, None)],
-            ["Dead", *measure(provider, dead)],
-            ["Hung", *measure(provider, hung)],
-            ["Working stand-in, 1% sampled", *measure(provider, live.url, 0.01)],
-            ["Working stand-in, all sampled", *measure(provider, live.url)],
-        ]
-    rig.table(["Collector", "Hits a second", "CPU per hit, µs", "Resident, MiB", "Shutdown, ms"], rows)
+        cases = {
+            "None": start(provider, None),
+            "Dead": start(provider, dead),
+            "Hung": start(provider, hung),
+            "Working stand-in, 1% sampled": start(provider, live.url, 0.01),
+            "Working stand-in, all sampled": start(provider, live.url),
+        }
+        rows = list(compare(cases))
+    rig.table(["Collector", "CPU per hit", "Beside none", "Resident", "Shutdown"], rows)
 
 
 if __name__ == "__main__":
