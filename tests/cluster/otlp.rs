@@ -13,7 +13,7 @@ async fn the_operator_and_a_sidecar_export_with_their_pods_attributes() {
     let collector = Collector::start_on(NODE);
     let url = &collector.url;
     let env = format!("--set env[0].name=OTEL_EXPORTER_OTLP_ENDPOINT,env[0].value={url}");
-    install("charts/cachecar", &env).await.ok();
+    install("charts/cachecar", &env).await;
     let telemetry = format!("telemetry: {{otlp: {{endpoint: '{url}'}}}}");
     team.configure(&telemetry).await;
     team.start(pod("app", json!({}))).await;
@@ -25,7 +25,7 @@ async fn the_operator_and_a_sidecar_export_with_their_pods_attributes() {
     };
     collector.wait_until("the spans arrive", has_all).await;
     // The operator's pods are replaced, and send their metrics as they stop.
-    install("charts/cachecar", "--reset-values").await.ok();
+    install("charts/cachecar", "--reset-values").await;
     let has_metrics = |got: &Received| got.text.contains("cachecar.operator.reconciles");
     let got = collector.wait_until("metrics arrive", has_metrics).await;
 

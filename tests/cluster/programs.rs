@@ -74,12 +74,16 @@ pub async fn run(line: &str) -> Ran {
 }
 
 /// Installs or upgrades the release with the tests' values and `more` options.
-pub async fn install(chart: &str, more: &str) -> Ran {
+pub async fn install(chart: &str, more: &str) {
     let values = "--values tests/cluster/values.yaml --wait --timeout 150s";
-    run(&format!(
-        "helm upgrade --install cachecar {chart} -n {SYSTEM} {values} {more}"
-    ))
-    .await
+    let upgrade = format!("helm upgrade --install cachecar {chart} -n {SYSTEM} {values} {more}");
+    run(&upgrade).await.ok();
+    // Helm does not wait for them, and they answer admissions under the old values until they go.
+    until("the replaced pods are gone", async || {
+        let line = format!("kubectl -n {SYSTEM} get pods -o jsonpath={{..deletionTimestamp}}");
+        run(&line).await.ok().is_empty().then_some(())
+    })
+    .await;
 }
 
 /// Polls until `check` gives a value. The pace suits a check that starts a program.

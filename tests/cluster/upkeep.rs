@@ -198,7 +198,7 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
         definitions.replace(" opsPort:", " oldPort:"),
     )
     .unwrap();
-    install(older, "--wait=false --set replicas=1").await.ok();
+    install(older, "--wait=false --set replicas=1").await;
     until("the operator says why it stopped", async || {
         let pods = system("get pods -o json").await;
         pods.contains("is out of date, for it lacks spec.sidecar.opsPort")
@@ -209,7 +209,7 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
     let namespace = &team.namespace;
     let strict = "injector.allowOptOut=false,injector.allowImageOverride=false";
     let values = format!("--set watchNamespaces={{{namespace}}},sidecar.image.tag=next,{strict}");
-    install(CHART, &values).await.ok();
+    install(CHART, &values).await;
     run("kubectl explain cacheconfig.spec.sidecar.opsPort")
         .await
         .ok();
@@ -230,7 +230,7 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
     is_confined_to(namespace).await;
 
     team.configure("").await;
-    install(CHART, "").await.ok();
+    install(CHART, "").await;
     until("pods get the usual image", async || {
         let pod = team.admit(pod("new", json!({}))).await.json();
         sidecar_of(&pod)["image"]
