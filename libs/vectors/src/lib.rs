@@ -4,6 +4,7 @@
 
 mod bert;
 mod forest;
+mod half;
 mod matrix;
 mod model;
 mod wordpiece;

@@ -1,9 +1,12 @@
 //! Matrix multiplication for a few rows of input at a time.
 //!
 //! General libraries repack the weights on every call, which for one short sentence costs more
-//! than the arithmetic. Here they are packed once, for this processor's vector width.
+//! than the arithmetic. Here they are packed once, for this processor's vector width. Fetching them
+//! from memory then takes longest, so they are kept as [`Half`]s.
 
 use pulp::{Arch, Simd, WithSimd};
+
+use crate::half::Half;
 
 /// Rows of input and vectors of output that are worked on together. Their twelve sums fit in the
 /// sixteen registers of AVX2.
@@ -14,19 +17,23 @@ const VECTORS: usize = 2;
 pub struct Matrix {
     inputs: usize,
     outputs: usize,
-    /// By panel of outputs, then by input. The last panel is padded with zeros.
-    panels: Vec<f32>,
+    /// By panel of outputs, then by input. The last panel is padded with zeros. A word holds a
+    /// weight of the panel's first vector above one of its second.
+    panels: Vec<u32>,
 }
 
 impl Matrix {
     /// `weight` takes an output's index and an input's.
     pub fn new(outputs: usize, inputs: usize, weight: impl Fn(usize, usize) -> f32) -> Self {
-        let width = Arch::new().dispatch(PanelWidth);
-        let mut panels = vec![0.0; outputs.next_multiple_of(width) * inputs];
+        let lanes = Arch::new().dispatch(Lanes);
+        let width = VECTORS * lanes;
+        let mut panels = vec![0; outputs.div_ceil(width) * lanes * inputs];
         for output in 0..outputs {
-            let start = output / width * width * inputs + output % width;
+            let start = output / width * lanes * inputs + output % lanes;
+            let shift = if output % width < lanes { 16 } else { 0 };
             for input in 0..inputs {
-                panels[start + input * width] = weight(output, input);
+                let Half(bits) = weight(output, input).into();
+                panels[start + input * lanes] |= u32::from(bits) << shift;
             }
         }
         Self {
@@ -41,13 +48,13 @@ impl Matrix {
     }
 }
 
-struct PanelWidth;
+struct Lanes;
 
-impl WithSimd for PanelWidth {
+impl WithSimd for Lanes {
     type Output = usize;
 
     fn with_simd<S: Simd>(self, _: S) -> usize {
-        VECTORS * S::F32_LANES
+        S::F32_LANES
     }
 }
 
@@ -71,9 +78,9 @@ impl WithSimd for Product<'_> {
         let tiles = tiles(self.rows, inputs);
         let mut product = vec![0.0; self.rows.len() / inputs * outputs];
 
-        for (number, panel) in panels.chunks_exact(width * inputs).enumerate() {
+        for (number, panel) in panels.chunks_exact(S::F32_LANES * inputs).enumerate() {
             let columns = number * width..outputs.min((number + 1) * width);
-            let (panel, _) = S::as_simd_f32s(panel).0.as_chunks::<VECTORS>();
+            let (panel, _) = S::as_simd_u32s(panel);
             let blocks = product.chunks_mut(ROWS * outputs);
             for (tile, block) in tiles.chunks_exact(inputs).zip(blocks) {
                 let sums = multiply(simd, tile, panel);
@@ -91,13 +98,17 @@ impl WithSimd for Product<'_> {
 fn multiply<S: Simd>(
     simd: S,
     tile: &[[f32; ROWS]],
-    panel: &[[S::f32s; VECTORS]],
+    panel: &[S::u32s],
 ) -> [[S::f32s; VECTORS]; ROWS] {
     let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
-    for (values, weights) in tile.iter().zip(panel) {
+    for (values, &words) in tile.iter().zip(panel) {
+        let weights = [
+            simd.transmute_f32s_u32s(simd.and_u32s(words, simd.splat_u32s(0xffff_0000))),
+            simd.transmute_f32s_u32s(simd.wrapping_dyn_shl_u32s(words, simd.splat_u32s(16))),
+        ];
         for row in 0..ROWS {
             let value = simd.splat_f32s(values[row]);
-            for (sum, &weight) in sums[row].iter_mut().zip(weights) {
+            for (sum, weight) in sums[row].iter_mut().zip(weights) {
                 *sum = simd.mul_add_e_f32s(value, weight, *sum);
             }
         }
