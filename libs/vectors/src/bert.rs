@@ -1,10 +1,11 @@
 //! The BERT encoder (Devlin et al., 2018), for one text at a time.
 
+use half::bf16;
+use half::vec::HalfFloatVecExt;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
 use crate::ModelError;
-use crate::half::Half;
 use crate::matrix::Matrix;
 
 /// What the encoder needs of `config.json`.
@@ -22,7 +23,7 @@ pub struct Shape {
 
 pub struct Bert {
     pub shape: Shape,
-    words: Vec<Half>,
+    words: Vec<bf16>,
     positions: Vec<f32>,
     segments: Vec<f32>,
     norm: Norm,
@@ -63,11 +64,16 @@ impl Bert {
             file: SafeTensors::deserialize(weights).map_err(Tensors::error)?,
             shape: &shape,
         };
+        let table = |name, rows| {
+            let name = format!("embeddings.{name}_embeddings.weight");
+            tensors.get(&name, &[rows, hidden])
+        };
+        let words = Vec::from_f32_slice(&table("word", shape.vocab_size)?);
         let layers = (0..shape.num_hidden_layers).map(|number| tensors.layer(number));
         Ok(Self {
-            words: tensors.table("word", shape.vocab_size)?,
-            positions: tensors.table("position", shape.max_position_embeddings)?,
-            segments: tensors.table("token_type", shape.type_vocab_size)?,
+            words,
+            positions: table("position", shape.max_position_embeddings)?,
+            segments: table("token_type", shape.type_vocab_size)?,
             norm: tensors.norm("embeddings")?,
             layers: layers.collect::<Result<_, _>>()?,
             shape,
@@ -78,7 +84,7 @@ impl Bert {
     pub fn encode(&self, tokens: &[u32]) -> Vec<f32> {
         let hidden = self.shape.hidden_size;
         let word = |&token: &u32| &self.words[token as usize * hidden..][..hidden];
-        let mut state: Vec<f32> = tokens.iter().flat_map(word).map(|&it| it.into()).collect();
+        let mut state: Vec<f32> = tokens.iter().flat_map(word).map(|it| it.to_f32()).collect();
         add_to_rows(&mut state, &self.segments[..hidden]);
         state = self.norm.of_sum(state, &self.positions);
 
@@ -188,21 +194,14 @@ impl Tensors<'_> {
         ModelError::file("model.safetensors", cause)
     }
 
-    fn get<T: From<f32>>(&self, name: &str, shape: &[usize]) -> Result<Vec<T>, ModelError> {
+    fn get(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, ModelError> {
         let tensor = self.file.tensor(name).map_err(Self::error)?;
         if (tensor.dtype(), tensor.shape()) != (Dtype::F32, shape) {
             let found = format!("{:?} {:?}", tensor.dtype(), tensor.shape());
             return Err(Self::error(format!("{name} is {found}, not F32 {shape:?}")));
         }
         let numbers = tensor.data().as_chunks().0.iter();
-        Ok(numbers
-            .map(|&bytes| f32::from_le_bytes(bytes).into())
-            .collect())
-    }
-
-    fn table<T: From<f32>>(&self, name: &str, rows: usize) -> Result<Vec<T>, ModelError> {
-        let name = format!("embeddings.{name}_embeddings.weight");
-        self.get(&name, &[rows, self.shape.hidden_size])
+        Ok(numbers.map(|&bytes| f32::from_le_bytes(bytes)).collect())
     }
 
     fn layer(&self, number: usize) -> Result<Layer, ModelError> {
@@ -221,7 +220,7 @@ impl Tensors<'_> {
     }
 
     fn dense(&self, name: &str, outputs: usize, inputs: usize) -> Result<Dense, ModelError> {
-        let weights: Vec<f32> = self.get(&format!("{name}.weight"), &[outputs, inputs])?;
+        let weights = self.get(&format!("{name}.weight"), &[outputs, inputs])?;
         Ok(Dense {
             matrix: Matrix::new(outputs, inputs, |row, at| weights[row * inputs + at]),
             bias: self.get(&format!("{name}.bias"), &[outputs])?,

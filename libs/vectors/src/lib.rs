@@ -4,7 +4,6 @@
 
 mod bert;
 mod forest;
-mod half;
 mod matrix;
 mod model;
 mod wordpiece;

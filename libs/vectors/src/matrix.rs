@@ -2,11 +2,10 @@
 //!
 //! General libraries repack the weights on every call, which for one short sentence costs more
 //! than the arithmetic. Here they are packed once, for this processor's vector width. Fetching them
-//! from memory then takes longest, so they are kept as [`Half`]s.
+//! from memory then takes longest, so they are kept as bfloat16: the upper half of an `f32`.
 
+use half::bf16;
 use pulp::{Arch, Simd, WithSimd};
-
-use crate::half::Half;
 
 /// Rows of input and vectors of output that are worked on together. Their twelve sums fit in the
 /// sixteen registers of AVX2.
@@ -32,7 +31,7 @@ impl Matrix {
             let start = output / width * lanes * inputs + output % lanes;
             let shift = if output % width < lanes { 16 } else { 0 };
             for input in 0..inputs {
-                let Half(bits) = weight(output, input).into();
+                let bits = bf16::from_f32(weight(output, input)).to_bits();
                 panels[start + input * lanes] |= u32::from(bits) << shift;
             }
         }
