@@ -70,10 +70,7 @@ def frozen_misses(provider: str, redis: rig.Redis) -> list[float]:
 def hit_cpu(manifest: str) -> str:
     with servers.gateway(manifest, prefix=ON_SUBJECT_CORE) as pod:
         rig.post(rig.connect(pod.url), rig.chat_request())
-        before = rig.cpu_seconds(pod.pid)
-        load = rig.wrk(pod.url + CHAT, rig.posting(rig.chat_request()))
-        each = (rig.cpu_seconds(pod.pid) - before) / load.requests
-    return f"{load.per_second:,.0f} a second, {each * 1e6:.1f} µs of CPU each"
+        return f"{rig.cpu_micros_each(pod, rig.chat_request()):.1f} µs of CPU"
 
 
 def filled_mib(provider: str, mib: int) -> float:

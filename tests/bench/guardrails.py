@@ -59,14 +59,13 @@ def micros_per_hit(gateway: servers.Gateway, body: str) -> float:
     rig.post(connection, body.encode())
     if rig.post(connection, body.encode()) != "HIT (exact)":
         raise RuntimeError("the request is not cached")
-    before = rig.cpu_seconds(gateway.pid)
     if len(body) < 50_000:
-        count = rig.wrk(gateway.url + rig.CHAT, rig.posting(body)).requests
-    else:
-        # wrk leaves its last requests unfinished, and here each of them weighs.
-        count = rig.SECONDS * 5_000_000 // len(body)
-        for _ in range(count):
-            rig.post(connection, body.encode())
+        return rig.cpu_micros_each(gateway, body)
+    # wrk leaves its last requests unfinished, and here each of them weighs.
+    count = rig.SECONDS * 5_000_000 // len(body)
+    before = rig.cpu_seconds(gateway.pid)
+    for _ in range(count):
+        rig.post(connection, body.encode())
     return (rig.cpu_seconds(gateway.pid) - before) / count * 1e6
 
 

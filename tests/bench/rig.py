@@ -184,6 +184,13 @@ def cpu_seconds(pid: int) -> float:
     )
 
 
+def cpu_micros_each(gateway: servers.Gateway, body: str, seconds: int = SECONDS) -> float:
+    """What each request costs the gateway while wrk posts `body`."""
+    before = cpu_seconds(gateway.pid)
+    load = wrk(gateway.url + CHAT, posting(body), seconds)
+    return (cpu_seconds(gateway.pid) - before) / load.requests * 1e6
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -10,6 +10,7 @@ import rig
 import servers
 
 ROUNDS = 15
+HIT = rig.chat_request()
 
 
 @contextmanager
@@ -29,12 +30,6 @@ def start(provider: str, collector: str | None, ratio: float = 1) -> AbstractCon
     return servers.gateway(rig.manifest(provider, otlp), env=timeout, prefix=rig.ON_SUBJECT_CORE)
 
 
-def micros_per_hit(gateway: servers.Gateway, seconds: int = 1) -> float:
-    before = rig.cpu_seconds(gateway.pid)
-    load = rig.wrk(gateway.url + rig.CHAT, rig.posting(rig.chat_request()), seconds)
-    return (rig.cpu_seconds(gateway.pid) - before) / load.requests * 1e6
-
-
 def shutdown_ms(running: ExitStack) -> float:
     stopping = time.monotonic()
     running.close()
@@ -47,8 +42,10 @@ def compare(cases: dict[str, AbstractContextManager[servers.Gateway]]) -> Iterat
         stacks = {name: everything.enter_context(ExitStack()) for name in cases}
         gateways = {name: stacks[name].enter_context(case) for name, case in cases.items()}
         for gateway in gateways.values():
-            micros_per_hit(gateway, seconds=2)
-        rounds = [[micros_per_hit(gateway) for gateway in gateways.values()] for _ in range(ROUNDS)]
+            rig.cpu_micros_each(gateway, HIT, seconds=2)
+        rounds = [
+            [rig.cpu_micros_each(it, HIT, seconds=1) for it in gateways.values()] for _ in range(ROUNDS)
+        ]
         for place, (name, gateway) in enumerate(gateways.items()):
             yield [
                 name,
