@@ -59,6 +59,14 @@ impl Endpoint {
         }
     }
 
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Embeddings => "embeddings",
+            _ if self.is_system_one() => "decide",
+            _ => "chat",
+        }
+    }
+
     /// Whether the model writes text, which can be streamed.
     pub fn generates(self) -> bool {
         matches!(self, Self::Chat | Self::Responses | Self::Messages)

@@ -3,12 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::{Endpoint, Key, Tokens, UserPath};
+use crate::{Key, Tokens, UserPath};
+
+/// The status that nginx made customary for a client that left first.
+const CLIENT_LEFT: u16 = 499;
 
 #[derive(Clone, Debug)]
 pub struct Record {
     pub started: SystemTime,
-    pub endpoint: Endpoint,
+    pub purpose: Purpose,
+    /// The route's path, with no model or id in it.
+    pub route: &'static str,
+    /// What OpenTelemetry's GenAI conventions call it, such as `chat`.
+    pub operation: &'static str,
     pub user_path: UserPath,
     pub session: Option<String>,
     /// The resolved model, and the provider's name and type. For a hit, those that wrote the
@@ -29,10 +36,50 @@ pub struct Record {
     pub key: Option<Key>,
     /// Spent or, for a hit, saved.
     pub tokens: Tokens,
+    /// The provider did not report all of `tokens`, so the gateway has guessed them from sizes.
+    pub is_estimate: bool,
     /// `None` for a model with no price.
     pub cost: Option<Cost>,
     pub duration: Duration,
     pub first_chunk: Option<Duration>,
+}
+
+impl Record {
+    /// A call that has just begun. Until more is known, its caller left before it got anywhere.
+    pub fn begin(purpose: Purpose, route: &'static str, operation: &'static str) -> Self {
+        Self {
+            started: SystemTime::now(),
+            purpose,
+            route,
+            operation,
+            user_path: UserPath::default(),
+            session: None,
+            model: Arc::default(),
+            provider: Arc::default(),
+            provider_type: "",
+            streamed: false,
+            status: CLIENT_LEFT,
+            outcome: Outcome::Refused,
+            reason: "client_left",
+            not_stored: None,
+            key: None,
+            tokens: Tokens::default(),
+            is_estimate: false,
+            cost: None,
+            duration: Duration::ZERO,
+            first_chunk: None,
+        }
+    }
+}
+
+/// Why a call was made. The gateway's own calls are spend, but no app's requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Purpose {
+    App,
+    Judge,
+    Embedder,
+    CacheObject,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -12,6 +12,8 @@ pub struct Tokens {
     pub input: u64,
     pub cache_read: u64,
     pub cache_write: u64,
+    /// The part of `cache_write` that is kept for the longer time, which costs more.
+    pub cache_write_1h: u64,
     /// All output, reasoning included.
     pub output: u64,
     pub reasoning: u64,

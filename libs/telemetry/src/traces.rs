@@ -1,6 +1,6 @@
 //! The span of a request, and the trace context on its way in and out.
 
-use cachecar_core::{Endpoint, Record};
+use cachecar_core::Record;
 use http::HeaderMap;
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
@@ -17,16 +17,16 @@ pub const TARGET: &str = "cachecar::trace";
 const LONGEST_ATTRIBUTE: usize = 256;
 
 /// The server span of a request. It continues the app's `traceparent`.
-pub fn request_span(endpoint: Endpoint, headers: &HeaderMap) -> Span {
+pub fn request_span(route: &'static str, headers: &HeaderMap) -> Span {
     let span = tracing::info_span!(
         target: TARGET,
         parent: None,
         "request",
-        otel.name = format_args!("POST {}", endpoint.path()),
+        otel.name = format_args!("POST {route}"),
         otel.kind = "server",
         http.request.method = "POST",
-        http.route = endpoint.path(),
-        url.path = endpoint.path(),
+        http.route = route,
+        url.path = route,
         url.scheme = "http",
     );
     if !span.is_disabled() {

@@ -158,7 +158,7 @@ impl Batch {
             };
             let own = [
                 format!("{:016x}-{}-{index}", self.writer, self.number).into(),
-                record.endpoint.path().into(),
+                record.route.into(),
                 i64::from(record.status).into(),
                 i64::from(record.streamed).into(),
                 record.key.map_or(Cell::Null, |key| key.to_string().into()),

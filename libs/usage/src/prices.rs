@@ -89,6 +89,7 @@ mod tests {
             input: 6_000_000,
             cache_read: 2_000_000,
             cache_write: 1_000_000,
+            cache_write_1h: 0,
             output: 500_000,
             reasoning: 100_000,
         };

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::http::Request;
-use cachecar_core::{Cost, Endpoint, Outcome, Record, Tokens, UserPath};
+use cachecar_core::{Cost, Outcome, Purpose, Record, Tokens, UserPath};
 use cachecar_crds::Resources;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -20,7 +20,10 @@ use crate::{Ledger, retention};
 pub fn record(user_path: &str) -> Record {
     Record {
         started: SystemTime::now(),
-        endpoint: Endpoint::Chat,
+        purpose: Purpose::App,
+        route: "/v1/chat/completions",
+        operation: "chat",
+        is_estimate: false,
         user_path: UserPath::parse(user_path).unwrap(),
         session: None,
         model: "m".into(),

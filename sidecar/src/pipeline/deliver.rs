@@ -76,7 +76,7 @@ impl Delivery {
             }
             Body::Events(events) => {
                 respond::describe_miss(&mut headers, &self.report.record, &self.key);
-                let endpoint = self.report.record.endpoint;
+                let endpoint = self.report.endpoint;
                 let waiters = self.miss.as_deref().map(Miss::waiters).unwrap_or_default();
                 respond::event_body(waiters.keep(Relay::start(events, self)), endpoint)
             }
@@ -117,7 +117,7 @@ impl Delivery {
     }
 
     fn ending_of(&self, body: &Bytes, streamed: bool) -> Ending {
-        let endpoint = self.report.record.endpoint;
+        let endpoint = self.report.endpoint;
         if !streamed {
             return Summary::of_body(endpoint, body).ending;
         }
@@ -144,7 +144,7 @@ impl Delivery {
     async fn store(&self, miss: Miss, entry: Arc<Entry>, summary: &Summary) {
         if let Some(stored) = miss.shadowed {
             // A tier that served would have kept its entry, so this one does too.
-            let endpoint = self.report.record.endpoint;
+            let endpoint = self.report.endpoint;
             return cachecar_semantic::report_shadow("exact", endpoint, &stored, &entry);
         }
         if let (Some(semantic), Some(pending)) = (&self.loaded.semantic, miss.semantic) {

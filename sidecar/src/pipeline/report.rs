@@ -1,9 +1,9 @@
 //! Follows a request, and reports it to metrics and the usage ledger however it ends.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
-use cachecar_core::{Endpoint, Outcome, Record, Request, Tokens, UserPath};
+use cachecar_core::{Endpoint, Outcome, Purpose, Record, Request};
 use cachecar_guardrails::Guard;
 use cachecar_providers::Target;
 use http::{HeaderMap, StatusCode};
@@ -17,11 +17,9 @@ use crate::Response;
 use crate::budget::Budget;
 use crate::gateway::{Gateway, Loaded};
 
-/// The status that nginx made customary for a client that left first.
-const CLIENT_LEFT: u16 = 499;
-
 pub struct Report {
     pub record: Record,
+    pub endpoint: Endpoint,
     pub span: Span,
     began: Instant,
     meter: Option<Meter>,
@@ -36,28 +34,10 @@ impl Report {
         endpoint: Endpoint,
         headers: &HeaderMap,
     ) -> Self {
-        let record = Record {
-            started: SystemTime::now(),
-            endpoint,
-            user_path: UserPath::default(),
-            session: None,
-            model: Arc::default(),
-            provider: Arc::default(),
-            provider_type: "",
-            streamed: false,
-            status: CLIENT_LEFT,
-            outcome: Outcome::Refused,
-            reason: "client_left",
-            not_stored: None,
-            key: None,
-            tokens: Tokens::default(),
-            cost: None,
-            duration: Duration::ZERO,
-            first_chunk: None,
-        };
         Self {
-            record,
-            span: cachecar_telemetry::request_span(endpoint, headers),
+            record: Record::begin(Purpose::App, endpoint.path(), endpoint.operation()),
+            endpoint,
+            span: cachecar_telemetry::request_span(endpoint.path(), headers),
             began: Instant::now(),
             meter: None,
             gateway,
@@ -81,7 +61,7 @@ impl Report {
     }
 
     pub fn refused(mut self, refusal: Refusal) -> Response {
-        let (endpoint, reason) = (self.record.endpoint, refusal.reason());
+        let (endpoint, reason) = (self.endpoint, refusal.reason());
         let answer = match refusal {
             Refusal::Error(error) => error.to_answer(endpoint.api()),
             Refusal::FixedAnswer(answer) => answer,

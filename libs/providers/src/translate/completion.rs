@@ -200,6 +200,7 @@ impl Completion {
                         .saturating_add(cache_write),
                     cache_read,
                     cache_write,
+                    cache_write_1h: 0,
                     output: usage.output.unwrap_or(old.output),
                     reasoning: usage.reasoning.unwrap_or(old.reasoning),
                 };

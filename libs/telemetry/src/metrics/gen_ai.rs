@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{Endpoint, Record};
+use cachecar_core::Record;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 
@@ -68,11 +68,9 @@ impl GenAi {
 }
 
 fn operation(record: &Record) -> &'static str {
-    match record.endpoint {
-        Endpoint::Embeddings => "embeddings",
-        endpoint if endpoint.is_system_one() => "decide",
-        _ if record.provider_type == "gemini" => "generate_content",
-        _ => "chat",
+    match (record.operation, record.provider_type) {
+        ("chat", "gemini") => "generate_content",
+        (operation, _) => operation,
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{Endpoint, Outcome, Record};
+use cachecar_core::{Outcome, Record};
 use cachecar_crds::spec::CacheConfigSpec;
 use indexmap::IndexMap;
 use opentelemetry::KeyValue;
@@ -40,7 +40,7 @@ pub type Rows = IndexMap<Labels, Totals>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Labels {
-    pub endpoint: Endpoint,
+    pub route: &'static str,
     pub provider: Arc<str>,
     pub model: Arc<str>,
     pub outcome: Outcome,
@@ -106,7 +106,7 @@ impl Requests {
             self.gen_ai.record(record, row.model);
         }
         let labels = [
-            KeyValue::new("route", record.endpoint.path()),
+            KeyValue::new("route", record.route),
             KeyValue::new("outcome", record.outcome.as_str()),
         ];
         self.duration.record(record.duration.as_secs_f64(), &labels);
@@ -120,7 +120,7 @@ impl Table {
     fn add(&mut self, record: &Record) -> Labels {
         let answered = record.status == 200 && record.outcome != Outcome::Refused;
         let labels = Labels {
-            endpoint: record.endpoint,
+            route: record.route,
             provider: record.provider.clone(),
             model: self.models.label(&record.model, answered),
             outcome: record.outcome,

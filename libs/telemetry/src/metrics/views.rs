@@ -67,7 +67,7 @@ pub static VIEWS: [View; 8] = [
         description: "Requests that have ended, by what the cache did and why.",
         add: |row, totals, sums| {
             let mut labels = row.with([
-                ("route", row.endpoint.path()),
+                ("route", row.route),
                 ("outcome", row.outcome.as_str()),
                 ("reason", row.reason),
             ]);
