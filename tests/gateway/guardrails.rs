@@ -4,6 +4,7 @@ mod answers;
 mod changes;
 mod company;
 mod evasion;
+mod forms;
 mod judge;
 mod pii;
 mod prompts;

@@ -1,7 +1,10 @@
 //! Finding matches, and telling how much of an unfinished text could still become one.
 
 mod entities;
+mod fold;
+mod lookalikes;
 mod pattern;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -11,6 +14,8 @@ use std::ops::Range;
 use cachecar_crds::chain::Find;
 
 pub use entities::{Shape, shape_of};
+pub use fold::{Folding, Place};
+pub use lookalikes::{REACH, Setting};
 pub use pattern::{BuildError, Pattern, Threads};
 pub use words::Words;
 
@@ -47,6 +52,14 @@ impl Finder {
         match self {
             Self::Pattern(pattern) => pattern.horizon(threads, text, from),
             Self::Words(words) => words.horizon(text, from),
+        }
+    }
+
+    /// How to fold a text for a second reading.
+    pub fn folding(&self) -> Folding {
+        match self {
+            Self::Pattern(pattern) => pattern.folding.clone(),
+            Self::Words(_) => Folding::default(),
         }
     }
 

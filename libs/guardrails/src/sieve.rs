@@ -2,12 +2,13 @@
 //!
 //! A text is read three ways in turn. The JSON in it, such as tool arguments, goes string by
 //! string, so that an edit breaks nothing. Then all of it goes with its escapes decoded, so that
-//! they hide nothing. Last it goes as it stands.
+//! they hide nothing. Last it goes as it stands. Each time it is also searched in its folded form.
 
 mod escapes;
 mod json;
 mod rule;
 mod scanner;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use escapes::{EscapeScanner, escape, nested_escape, unescape};
 use json::JsonScanner;
 pub use rule::{Effect, Halt, Pass, Rule};
 use scanner::Scanner;
+use search::Search;
 
 /// A part of a text, and what takes its place.
 pub type Edit = (Range<usize>, String);
@@ -73,7 +75,7 @@ pub fn rewrite(pass: &mut Pass<'_>, text: &str) -> Option<String> {
         return (!edits.is_empty()).then(|| apply(text, &edits));
     }
     // One look at all the strings together is far quicker than one at each, and mostly enough.
-    let may_match = |text: &str| pass.find(text, 0).is_some();
+    let may_match = |text: &str| pass.halt.is_none() && pass.rule.may_match(text);
     if !pass.rule.finder.is_anchored()
         && !may_match(text)
         && !unescape(text, escape).is_some_and(|text| may_match(&text))

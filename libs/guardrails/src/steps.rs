@@ -14,7 +14,7 @@ use cachecar_crds::spec::CacheConfigSpec;
 use regex_syntax::escape;
 use tracing::Span;
 
-use crate::find::{BuildError, Finder, Pattern, shape_of};
+use crate::find::{BuildError, Finder, Folding, Pattern, shape_of};
 use crate::sieve::{Effect, Rule};
 use crate::vault::Owner;
 use judge::Judge;
@@ -66,9 +66,9 @@ pub struct Opinion {
 pub fn version(task: &Task) -> u8 {
     match task {
         Task::SystemPrompt { .. } => 1,
-        Task::Replace { .. } => 1,
-        Task::Block { .. } => 1,
-        Task::Pii { .. } => 1,
+        Task::Replace { .. } => 2,
+        Task::Block { .. } => 2,
+        Task::Pii { .. } => 2,
         Task::Judge { .. } => 1,
         Task::Webhook { .. } => 1,
     }
@@ -189,13 +189,12 @@ impl Step {
 }
 
 fn replace(finder: Finder, with: &str) -> Result<Work, BuildError> {
-    let matches_itself = finder.find(with, 0).is_some();
-    let own_output = matches_itself.then(|| Pattern::new(&escape(with), false));
+    let mut rule = Rule::new(finder, Effect::Write(with.into()));
+    if rule.may_match(with) {
+        rule.own_output = Some(Pattern::new(&escape(with), false)?);
+    }
     Ok(Work::Edit {
-        rules: vec![Rule {
-            own_output: own_output.transpose()?,
-            ..Rule::new(finder, Effect::Write(with.into()))
-        }],
+        rules: vec![rule],
         action: "replace",
         restore: None,
     })
@@ -221,8 +220,10 @@ fn pii(
 
     let mut rules = Vec::new();
     for (label, pattern, shape) in kinds {
+        let finder = Finder::Pattern(Pattern::new(&pattern, false)?);
         rules.push(Rule {
-            finder: Finder::Pattern(Pattern::new(&pattern, false)?),
+            folding: shape.map_or_else(|| finder.folding(), |_| Folding::default()),
+            finder,
             shape,
             own_output: shape.is_none().then(masks).transpose()?,
             effect: match hide {

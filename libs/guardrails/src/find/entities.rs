@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use cachecar_crds::chain::spec::Entity;
 
+use super::Setting;
+
 /// A word's edge, where an underscore counts as one: `card_4111…` and `_4111…_` both hold a card.
 const EDGE: &str = r"(?:(?-u:\b)|_)";
 /// Digits and the letters of alphabets. Chinese has no spaces, so an address would swallow it.
-const LETTER: &str = r"0-9A-Za-zÀ-ÖØ-öø-ɏΑ-ωЀ-ӿ";
+const LETTER: &str = r"0-9A-Za-zÀ-ÖØ-öø-ɏΑ-ωЀ-ӿ\u0300-\u036F";
 
 const API_KEYS: [&str; 11] = [
     "sk-[0-9A-Za-z_-]{20,}",
@@ -36,6 +38,7 @@ const IBAN_LENGTHS: &str = "AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BR29 BY
 pub struct Shape {
     is_valid: fn(&str) -> bool,
     is_number: bool,
+    is_lookalike: fn(&Setting<'_>) -> bool,
 }
 
 /// An entity's label, its pattern, and what else a match must meet.
@@ -44,10 +47,12 @@ pub fn shape_of(entity: Entity) -> (&'static str, String, Shape) {
     let number = |is_valid| Shape {
         is_valid,
         is_number: true,
+        is_lookalike: |it| it.is_in_identifier(),
     };
     let any = Shape {
         is_valid: |_| true,
         is_number: false,
+        is_lookalike: |_| false,
     };
     match entity {
         Entity::ApiKey => {
@@ -57,7 +62,11 @@ pub fn shape_of(entity: Entity) -> (&'static str, String, Shape) {
         Entity::Email => {
             let user = format!("[{LETTER}][{LETTER}._%+'-]{{0,63}}");
             let host = format!(r"(?:[{LETTER}-]+\.)+[[{LETTER}]--[0-9]]{{2,}}");
-            ("EMAIL", format!("{user}@{host}"), any)
+            let shape = Shape {
+                is_lookalike: |it| it.is_no_mailbox(),
+                ..any
+            };
+            ("EMAIL", format!("{user}@{host}"), shape)
         }
         Entity::Iban => {
             let groups = r"(?:[ \xA0]?[0-9A-Za-z]{4}){2,7}(?:[ \xA0]?[0-9A-Za-z]{1,3})?";
@@ -82,7 +91,11 @@ pub fn shape_of(entity: Entity) -> (&'static str, String, Shape) {
         Entity::IpAddress => {
             let v6 = r"[0-9A-Fa-f]{4}(?:::?[0-9A-Fa-f]{1,4}){1,7}(?:\.[0-9]{1,3}){0,3}";
             let pattern = word(&format!(r"{v6}|[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3,4}}"));
-            ("IP_ADDRESS", pattern, number(is_ip_address))
+            let shape = Shape {
+                is_lookalike: |it| it.is_version(),
+                ..number(is_ip_address)
+            };
+            ("IP_ADDRESS", pattern, shape)
         }
         Entity::Phone => {
             let forms = [
@@ -113,6 +126,7 @@ impl Shape {
             .chain(breaks.map(|(at, _)| at))
             .find(|&length| (self.is_valid)(&candidate[..length]))
             .map(|length| start..start + length)
+            .filter(|value| !(self.is_lookalike)(&Setting::of(text, value.clone())))
     }
 }
 
@@ -120,24 +134,28 @@ fn digits(text: &str) -> impl DoubleEndedIterator<Item = u32> {
     text.chars().filter_map(|letter| letter.to_digit(10))
 }
 
-/// Luhn's check.
+/// Luhn's check. No card begins with 20 or 21, as the time `20240412153045` does.
 fn is_card(text: &str) -> bool {
     let weigh = |(place, digit): (usize, u32)| match place % 2 {
         0 => digit,
         _ => digit * 2 % 10 + digit / 5,
     };
     let sum: u32 = digits(text).rev().enumerate().map(weigh).sum();
-    digits(text).count() >= 13 && sum.is_multiple_of(10)
+    let is_issued = !text.starts_with("20") && !text.starts_with("21");
+    is_issued && digits(text).count() >= 13 && sum.is_multiple_of(10)
 }
 
-/// ISO 7064's check, with the country's length. Other countries' must be in capitals.
+/// ISO 7064's check, with the country's length. Other countries' must be in capitals, and must not
+/// look like a hash.
 fn is_iban(text: &str) -> bool {
     let compact: String = text.chars().filter(char::is_ascii_alphanumeric).collect();
     let capitals = compact.to_ascii_uppercase();
     let mut lengths = IBAN_LENGTHS.split_whitespace();
+    let is_hash =
+        compact.len().is_multiple_of(8) && compact.bytes().all(|it| it.is_ascii_hexdigit());
     let fits = match lengths.find_map(|entry| entry.strip_prefix(&capitals[..2])) {
         Some(length) => length.parse() == Ok(compact.len()),
-        None => compact == capitals && (15..=34).contains(&compact.len()),
+        None => compact == capitals && !is_hash && (15..=34).contains(&compact.len()),
     };
     let moved = compact[4..].chars().chain(compact[..4].chars());
     let remainder = moved

@@ -10,7 +10,9 @@ use cachecar_crds::chain::{PatternError, parse_pattern};
 use regex_automata::nfa::thompson::{self, NFA, State, WhichCaptures};
 use regex_automata::util::primitives::StateID;
 use regex_automata::{Input, meta};
-use regex_syntax::hir::{Hir, HirKind, Repetition};
+use regex_syntax::hir::{Hir, HirKind};
+
+use super::{Folding, spelling};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
@@ -21,6 +23,7 @@ pub enum BuildError {
 }
 
 pub struct Pattern {
+    pub(super) folding: Folding,
     hir: Hir,
     regex: meta::Regex,
     /// The pattern without its `\b`, which is many times slower on text that is not ASCII.
@@ -31,7 +34,7 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn new(pattern: &str, ignore_case: bool) -> Result<Self, BuildError> {
-        let hir = parse_pattern(pattern, ignore_case)?;
+        let hir = spelling::of_pattern(&parse_pattern(pattern, ignore_case)?);
         // Compiling the chain has bounded its size, and has reported it if too large.
         let config = meta::Config::new()
             .which_captures(WhichCaptures::Implicit)
@@ -44,6 +47,9 @@ impl Pattern {
         };
         let is_slow = hir.properties().look_set().contains_word_unicode();
         Ok(Self {
+            folding: Folding {
+                kept: spelling::named_by(pattern),
+            },
             regex: build(&hir)?,
             sketch: is_slow.then(|| build(&loosen(&hir))).transpose()?,
             automaton: OnceLock::new(),
@@ -199,15 +205,8 @@ impl<'a> Walk<'a> {
 
 /// The pattern with no assertions. It matches wherever the pattern does, and in more places.
 fn loosen(hir: &Hir) -> Hir {
-    match hir.kind() {
+    spelling::map_leaves(hir, &|leaf| match leaf.kind() {
         HirKind::Look(_) => Hir::empty(),
-        HirKind::Capture(group) => loosen(&group.sub),
-        HirKind::Concat(parts) => Hir::concat(parts.iter().map(loosen).collect()),
-        HirKind::Alternation(parts) => Hir::alternation(parts.iter().map(loosen).collect()),
-        HirKind::Repetition(repetition) => Hir::repetition(Repetition {
-            sub: loosen(&repetition.sub).into(),
-            ..*repetition
-        }),
-        HirKind::Empty | HirKind::Literal(_) | HirKind::Class(_) => hir.clone(),
-    }
+        _ => leaf.clone(),
+    })
 }

@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use cachecar_crds::chain::fold_case;
 
+use super::spelling;
+
 pub struct Words {
     sorted: Box<[Box<[u8]>]>,
     /// Where in `sorted` the words that begin with each byte start, and where the last ones end.
@@ -29,7 +31,11 @@ struct Attempt {
 
 impl Words {
     pub fn new(words: &BTreeSet<String>, ignore_case: bool, whole_words: bool) -> Self {
-        let sorted: Box<[Box<[u8]>]> = words.iter().map(|it| it.as_bytes().into()).collect();
+        let others = words
+            .iter()
+            .flat_map(|it| spelling::of_word(it, ignore_case));
+        let all: BTreeSet<String> = words.iter().cloned().chain(others).collect();
+        let sorted: Box<[Box<[u8]>]> = all.into_iter().map(|it| it.into_bytes().into()).collect();
         let start_of = |byte| sorted.partition_point(|it| it.first().map(|&it| it.into()) < byte);
         let by_first_byte: Box<[usize]> = (0..=256_u16).map(Some).map(start_of).collect();
         let is_first =
@@ -96,7 +102,8 @@ impl Words {
             };
             // The space in a phrase stands for any run of white space, line breaks included.
             while wanted == ' ' && letters.next_if(|it| it.1.is_whitespace()).is_some() {}
-            let needs_edge = self.whole_words && joins(letter);
+            let is_accent = matches!(letter, '\u{300}'..='\u{36f}');
+            let needs_edge = self.whole_words && (joins(letter) || is_accent);
             if shortest.len() == depth {
                 if !(needs_edge && letters.peek().is_some_and(|it| joins(it.1))) {
                     attempt.end = Some(start + at + letter.len_utf8());

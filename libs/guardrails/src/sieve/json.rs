@@ -8,6 +8,7 @@ use cachecar_core::json::quote;
 
 use super::escapes::{escape, splice, take};
 use super::{Pass, Scanner, apply};
+use crate::find::REACH;
 
 #[derive(Default)]
 pub struct JsonScanner {
@@ -20,6 +21,8 @@ pub struct JsonScanner {
     depth: usize,
     /// The last letter outside a string that was not white space.
     last: Option<char>,
+    /// The start of the latest string. Before a colon, it is a name.
+    name: String,
 }
 
 impl JsonScanner {
@@ -63,8 +66,11 @@ impl JsonScanner {
         match (self.depth, self.last, first) {
             (0, None, '{' | '[') | (1.., _, '{' | '[') => self.depth += 1,
             (1.., _, '}' | ']') => self.depth -= 1,
-            (0, None, '"') | (1.., _, '"') => self.string = Some(Scanner::default()),
-            (0, Some('{'), '"') => (self.depth, self.string) = (1, Some(Scanner::default())),
+            (0, None, '"') | (1.., _, '"') => self.open_string(pass),
+            (0, Some('{'), '"') => {
+                self.depth = 1;
+                self.open_string(pass);
+            }
             (1.., Some(':' | ',' | '['), '0'..='9' | '-') => {
                 let is_past = |letter| !matches!(letter, '0'..='9' | '-' | '+' | '.' | 'e' | 'E');
                 let may_end = is_last || pass.halt.is_some();
@@ -91,6 +97,16 @@ impl JsonScanner {
         true
     }
 
+    /// An entity's checks see a member's name, as in `"version": "1.2.3.4"`.
+    fn open_string(&mut self, pass: &Pass<'_>) {
+        let is_named = self.last == Some(':') && self.name.len() < REACH;
+        self.string = Some(match is_named && pass.rule.shape.is_some() {
+            true => Scanner::after(&format!("{}: ", self.name)),
+            false => Scanner::default(),
+        });
+        self.name.clear();
+    }
+
     /// Reads on in the open string. Returns whether it has closed.
     fn read_string(
         &mut self,
@@ -113,6 +129,9 @@ impl JsonScanner {
             self.decoded += length;
         };
 
+        if self.name.len() < REACH {
+            self.name += &piece[..piece.ceil_char_boundary(REACH)];
+        }
         let scanner = self.string.get_or_insert_default();
         let (settled, edits) = scanner.push(pass, &piece, is_closed || is_last);
         let quoted = edits.into_iter().map(|(range, replacement)| {

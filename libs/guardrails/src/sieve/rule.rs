@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use super::Edit;
-use crate::find::{Finder, Pattern, Shape};
+use super::{Edit, Search};
+use crate::find::{Finder, Folding, Pattern, Place, REACH, Shape};
 use crate::vault::{Owner, Vault};
 
 /// Enough of the text before a match for any assertion, checksum or escape to look back on.
@@ -12,6 +12,7 @@ const CONTEXT: usize = 8;
 
 pub struct Rule {
     pub finder: Finder,
+    pub folding: Folding,
     pub shape: Option<Shape>,
     /// What this rule's step writes, where the rule would match in that. Such a match is left
     /// alone, so a second reading does not turn `Acme Corp` into `Acme Corp Corp`.
@@ -52,6 +53,7 @@ pub struct Pass<'a> {
 impl Rule {
     pub fn new(finder: Finder, effect: Effect) -> Self {
         Self {
+            folding: finder.folding(),
             finder,
             shape: None,
             own_output: None,
@@ -59,9 +61,15 @@ impl Rule {
         }
     }
 
+    /// Whether its pattern or words match, in the text as it is written or as it folds.
+    pub fn may_match(&self, text: &str) -> bool {
+        let matches = |text: &str| self.finder.find(text, 0).is_some();
+        matches(text) || self.folding.apply(text).is_some_and(|it| matches(&it))
+    }
+
     /// How many bytes before a match can bear on it.
     pub fn context(&self) -> usize {
-        CONTEXT + self.own_length()
+        CONTEXT + self.own_length() + self.shape.map_or(0, |_| REACH)
     }
 
     fn own_length(&self) -> usize {
@@ -88,12 +96,15 @@ impl Rule {
 }
 
 impl Pass<'_> {
-    /// The edits to a whole text, read as it stands.
+    /// The edits to a whole text, with its escapes as they stand.
     pub fn edits(&mut self, text: &str) -> Vec<Edit> {
+        let folding = &self.rule.folding;
+        let folded = folding.apply(text);
+        let mut search = Search::new(folding, text, folded.as_deref(), Place::default(), true);
         let mut edits = Vec::new();
-        let mut at = 0;
-        while let Some(found) = self.find(text, at) {
-            at = self.settle(text, found, &mut edits);
+        while let Some(found) = search.next(self).and_then(|found| found.value) {
+            search.skip_to(found.end);
+            edits.extend(self.settle(text, found));
         }
         edits
     }
@@ -105,24 +116,14 @@ impl Pass<'_> {
         self.rule.finder.find(text, from)
     }
 
-    /// Deals with what `find` found, and returns where to look next.
-    pub fn settle(&mut self, text: &str, found: Range<usize>, edits: &mut Vec<Edit>) -> usize {
-        self.check_clock();
-        let confirmed = match self.rule.shape {
-            Some(shape) => shape.confirm(text, found.clone()),
-            None => Some(found.clone()),
-        };
-        let Some(found) = confirmed else {
-            return text.ceil_char_boundary(found.start + 1);
-        };
-        let end = found.end;
-        if !self.rule.is_own_output(text, &found)
-            && let Some(replacement) = self.replacement(&text[found.clone()])
-        {
-            self.has_edited = true;
-            edits.push((found, replacement));
+    /// Deals with a match.
+    pub fn settle(&mut self, text: &str, found: Range<usize>) -> Option<Edit> {
+        if self.rule.is_own_output(text, &found) {
+            return None;
         }
-        end
+        let replacement = self.replacement(&text[found.clone()])?;
+        self.has_edited = true;
+        Some((found, replacement))
     }
 
     pub fn check_clock(&mut self) {
@@ -141,7 +142,11 @@ impl Pass<'_> {
             }
             (Effect::Write(text), ..) => Some(text.clone()),
             (Effect::Swap(label), ..) => Some(self.vault.swap(self.owner, label, found)),
-            (Effect::Restore, ..) => self.vault.restore(self.owner, found),
+            (Effect::Restore, ..) => {
+                let folded = self.rule.folding.apply(found);
+                self.vault
+                    .restore(self.owner, folded.as_deref().unwrap_or(found))
+            }
         }
     }
 }
