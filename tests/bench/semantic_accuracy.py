@@ -3,6 +3,7 @@
 It reads tests/data/semantic, and the files or folders that `SEMANTIC_PAIRS` lists, as PATH does.
 """
 
+import itertools
 import json
 import os
 import time
@@ -17,6 +18,8 @@ import rig
 import servers
 
 HIT = "HIT (semantic)"
+SYSTEM = "You are a helpful assistant."
+PARTITIONS = itertools.count(1)
 
 
 @contextmanager
@@ -40,10 +43,10 @@ def is_ready(running: servers.Gateway) -> bool:
         return all(store["up"] for store in json.load(status)["stores"])
 
 
-def ask(connection: HTTPConnection, text: str, partition: str = "") -> str:
+def ask(connection: HTTPConnection, text: str, partition: int = 0) -> str:
     """Returns `X-Cache`."""
-    messages = [{"role": "system", "content": partition}, {"role": "user", "content": text}]
-    return rig.post(connection, json.dumps({"model": "m", "messages": messages}))
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]
+    return rig.post(connection, json.dumps({"model": "m", "seed": partition, "messages": messages}))
 
 
 def files() -> Iterator[Path]:
@@ -58,9 +61,10 @@ def measure(connection: HTTPConnection, file: Path) -> list[str]:
     for number, line in enumerate(file.read_text(encoding="utf-8-sig").split("\n"), 1):
         match line.split("\t"):
             case ["0" | "1" as label, first, second]:
-                ask(connection, first, f"{file}:{number}")
+                partition = next(PARTITIONS)
+                ask(connection, first, partition)
                 pairs[label] += 1
-                hits[label] += ask(connection, second, f"{file}:{number}").startswith("HIT")
+                hits[label] += ask(connection, second, partition).startswith("HIT")
             case _ if line.strip():
                 raise SystemExit(f"{file}:{number}: expected 0 or 1, a tab, a prompt, a tab and a prompt")
     shares = [f"{hits[label] / max(pairs[label], 1):.1%} ({hits[label]} of {pairs[label]})" for label in "10"]

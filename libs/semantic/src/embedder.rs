@@ -11,7 +11,6 @@ use std::time::Duration;
 use cachecar_core::{Breaker, Health, Key, Models, Request};
 use cachecar_crds::Config;
 use cachecar_crds::spec::semantic::Semantic;
-use cachecar_vectors::Model;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use quick_cache::sync::Cache;
@@ -104,13 +103,6 @@ impl Embedder {
             Source::Local(local) => local.model()?.checksum().to_be_bytes().to_vec(),
             Source::Remote(remote) => remote.identity.0.to_vec(),
         })
-    }
-
-    pub fn local_model(&self) -> Option<Arc<Model>> {
-        match &self.source {
-            Source::Local(local) => local.model().ok(),
-            Source::Remote(_) => None,
-        }
     }
 
     /// The length of the vectors, if that can be known without a question.

@@ -8,6 +8,7 @@
 //! Similarity only finds candidates. The verifier, which reads both questions, decides.
 
 mod embedder;
+mod instructions;
 mod link;
 mod metrics;
 mod question;
@@ -38,7 +39,6 @@ const FORMAT: &str = "cachecar-semantic/1";
 pub struct Semantic {
     mode: TierMode,
     threshold: f32,
-    is_strict: bool,
     /// Top-level fields that are no part of a partition.
     ignored: Vec<String>,
     embedder: Embedder,
@@ -91,7 +91,6 @@ impl Semantic {
         Some(Self {
             mode: spec.mode.unwrap_or_default(),
             threshold: spec.threshold(),
-            is_strict: spec.strict.unwrap_or_default(),
             ignored: [&config.spec.ignore_fields[..], &["model".into()]].concat(),
             embedder,
             store,
@@ -128,6 +127,10 @@ impl Semantic {
         usable: &(dyn Fn(&Entry) -> bool + Sync),
     ) -> Result<Lookup, &'static str> {
         let question = Question::of(request)?;
+        let (system, earlier) = instructions_of(request);
+        if !instructions::allow_rewording(&system, &earlier) {
+            return Err("wording_matters");
+        }
         let mut partition = KeyHasher::default();
         let embedder = self.embedder.identity()?;
         partition.part(FORMAT).part(context.0).part(embedder);
@@ -144,11 +147,7 @@ impl Semantic {
             vector,
         };
 
-        let conditions = Conditions {
-            threshold,
-            witness: self.embedder.local_model().filter(|_| !self.is_strict),
-            usable,
-        };
+        let conditions = Conditions { threshold, usable };
         let (reason, withheld) = match self.store.find(&point, &conditions).await {
             Ok((entry, _)) if self.mode == TierMode::Shadow => ("shadow", Some(entry)),
             Ok((entry, score)) => return Ok(Lookup::Hit { entry, score }),
@@ -189,4 +188,31 @@ impl Semantic {
     pub fn health(&self) -> Vec<Health> {
         vec![self.embedder.health(), self.store.health()]
     }
+}
+
+/// The system prompt, and the turns before the last of the user's.
+fn instructions_of(request: &Request) -> (String, String) {
+    use cachecar_core::json::Node;
+
+    fn text(content: Option<Node<'_>>) -> String {
+        let parts = content.into_iter().flat_map(Node::items);
+        let texts = content
+            .into_iter()
+            .chain(parts.filter_map(|it| it.get("text")));
+        texts
+            .filter_map(Node::as_str)
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+    let fields = request.fields();
+    let mut system = vec![text(fields.get("system").or(fields.get("instructions")))];
+    let mut earlier = Vec::new();
+    for turn in fields.list("messages").chain(fields.list("input")) {
+        match turn.text("role").as_deref() {
+            Some("system" | "developer") => system.push(text(turn.get("content"))),
+            _ => earlier.push(text(turn.get("content"))),
+        }
+    }
+    earlier.pop();
+    (system.join("\n"), earlier.join("\n"))
 }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cachecar_core::{Breaker, Entry, Health, Key};
-use cachecar_vectors::Model;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
@@ -13,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::metrics;
 use crate::store::{self, Error, Neighbour, Point, Record, Settings, VectorStore};
-use crate::verifier::{self, Objection, Text, Witness};
+use crate::verifier::{self, Text};
 
 /// How long a failed embedder or store is skipped before one request tries it again.
 pub const COOL_DOWN: Duration = Duration::from_secs(5);
@@ -30,20 +29,7 @@ type Found = Result<(Arc<Entry>, f32), &'static str>;
 /// What a stored record must meet to be a hit.
 pub struct Conditions<'a> {
     pub threshold: f32,
-    /// The model, if it may vouch for small differences.
-    pub witness: Option<Arc<Model>>,
     pub usable: &'a (dyn Fn(&Entry) -> bool + Sync),
-}
-
-impl Conditions<'_> {
-    fn verify(&self, asked: &Text, stored: &str, similarity: f32) -> Result<(), Objection> {
-        let knows = |word: &str| self.witness.as_ref().is_some_and(|it| it.knows(word));
-        let witness = self.witness.is_some().then_some(Witness {
-            similarity,
-            knows: &knows,
-        });
-        verifier::compare(asked, &Text::read(stored), witness.as_ref())
-    }
 }
 
 pub struct Link {
@@ -132,7 +118,7 @@ impl Link {
         let asked = Text::read(&point.question);
         let mut first_objection = None;
         for Neighbour { question, score } in neighbours {
-            if let Err(objection) = conditions.verify(&asked, &question, score) {
+            if let Err(objection) = verifier::compare(&asked, &Text::read(&question)) {
                 first_objection.get_or_insert(objection.as_str());
                 // Reading a long question takes a millisecond, and other requests are waiting.
                 tokio::task::yield_now().await;

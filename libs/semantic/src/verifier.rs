@@ -16,14 +16,11 @@ mod align;
 mod lexicon;
 mod order;
 mod read;
-mod slack;
 mod terms;
 #[cfg(test)]
 mod tests;
 mod tokens;
 
-use self::align::Alignment;
-pub use self::slack::Witness;
 pub use self::terms::Text;
 use self::terms::{Kind, Term};
 
@@ -56,36 +53,15 @@ impl Objection {
     }
 }
 
-/// With no `witness`, every difference must be one that the lexicon explains.
-pub fn compare(a: &Text, b: &Text, witness: Option<&Witness<'_>>) -> Result<(), Objection> {
-    let has_code = a.mood.has_code || b.mood.has_code;
-    let witness = witness.filter(|_| !has_code && (a.mood.is_english || b.mood.is_english));
-    let are_statements = witness.is_some() && slack::is_statement(a) && slack::is_statement(b);
-    let Alignment {
-        terms,
-        places,
-        left_over,
-    } = Alignment::of(&a.terms, &b.terms);
-
-    let paired = places.len() - 1;
-    let vouches = |witness: &Witness<'_>| {
-        witness.is_typo(&left_over)
-            || witness.is_idle_word(&left_over, paired)
-            || witness.is_framing(&left_over, [a, b])
-            || are_statements && witness.is_rewording(&left_over, paired)
-    };
-    if let Some(term) = left_over.iter().flatten().min_by_key(|term| term.kind)
-        && !witness.is_some_and(vouches)
-    {
+pub fn compare(a: &Text, b: &Text) -> Result<(), Objection> {
+    let places = align::pair(&a.terms, &b.terms).map_err(objection_to)?;
+    let moods = [&a.mood, &b.mood];
+    let mut pairs = a.terms.iter().zip(places.iter().map(|&at| &b.terms[at]));
+    if let Some((term, _)) = pairs.find(|(a, b)| !a.agrees_with(b, moods)) {
         return Err(objection_to(term));
     }
-    let mut pairs = terms[0].iter().zip(places.iter().map(|&at| &terms[1][at]));
-    let agree = |a: &Term, b| a.agrees_with(b) && (!has_code || a.is_spelled_as(b));
-    if let Some((term, _)) = pairs.find(|(a, b)| !agree(a, b)) {
-        return Err(objection_to(term));
-    }
-    order::check(&terms, &places, are_statements)?;
-    let moods_agree = a.mood.agrees_with(&b.mood, are_statements);
+    order::check([&a.terms, &b.terms], &places)?;
+    let moods_agree = a.mood.agrees_with(&b.mood);
     moods_agree.then_some(()).ok_or(Objection::Grammar)
 }
 

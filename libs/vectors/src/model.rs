@@ -102,11 +102,6 @@ impl Model {
         self.checksum
     }
 
-    /// Whether a word is common enough to be a token of its own.
-    pub fn knows(&self, word: &str) -> bool {
-        self.tokenizer.knows(word)
-    }
-
     /// `None` for a text that is longer than the model can see. The vector is not normalised.
     pub fn embed(&self, text: &str) -> Option<Vec<f32>> {
         let tokens = self.tokenizer.tokens(text);

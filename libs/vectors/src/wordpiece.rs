@@ -58,10 +58,6 @@ impl WordPiece {
         })
     }
 
-    pub fn knows(&self, word: &str) -> bool {
-        self.pieces.contains_key(word)
-    }
-
     pub fn tokens(&self, text: &str) -> Vec<u32> {
         let mut tokens = vec![self.first];
         for word in self.spaced(text).split_whitespace() {

@@ -207,13 +207,13 @@ async fn pgvector_with_each_kind_of_index() {
 }
 
 #[tokio::test]
-async fn qdrant() {
+async fn qdrant_or_its_stand_in() {
     let spec = "qdrant: {url: 'URL', collection: NAME, KEY}";
     remote_honours_the_contract(Api::Qdrant, "QDRANT", spec).await;
 }
 
 #[tokio::test]
-async fn weaviate_by_graphql_and_by_rest() {
+async fn weaviate_or_its_stand_in_by_graphql_and_by_rest() {
     for version in ["1.34.2", "1.39.8"] {
         let spec = "weaviate: {url: 'URL', collection: NAME, KEY}";
         remote_honours_the_contract(Api::Weaviate(version), "WEAVIATE", spec).await;
@@ -221,7 +221,7 @@ async fn weaviate_by_graphql_and_by_rest() {
 }
 
 #[tokio::test]
-async fn pinecone() {
+async fn pinecone_or_its_stand_in() {
     let spec = "pinecone: {controlUrl: 'URL', index: NAME, KEY}";
     remote_honours_the_contract(Api::Pinecone, "PINECONE", spec).await;
 }

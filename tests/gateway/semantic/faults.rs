@@ -115,7 +115,7 @@ fn in_a_hurry(upstreams: &Upstreams, store: &str) -> String {
     manifest.replace(&format!("store: {{{PATIENT}"), "store: {timeout: 1s")
 }
 
-async fn on_qdrant(upstreams: &Upstreams, key: &str) -> (StandIn, Gateway) {
+async fn on_a_stand_in(upstreams: &Upstreams, key: &str) -> (StandIn, Gateway) {
     let store = StandIn::start(Api::Qdrant, None);
     let manifest = in_a_hurry(
         upstreams,
@@ -128,7 +128,7 @@ async fn on_qdrant(upstreams: &Upstreams, key: &str) -> (StandIn, Gateway) {
 #[tokio::test]
 async fn a_hung_store_costs_one_deadline_and_is_then_skipped() {
     let upstreams = Upstreams::start().await;
-    let (store, gateway) = on_qdrant(&upstreams, API_KEY).await;
+    let (store, gateway) = on_a_stand_in(&upstreams, API_KEY).await;
     recovers(&gateway).await;
 
     store.set_frozen(true);
@@ -167,7 +167,7 @@ async fn a_store_recovers_although_connecting_takes_longer_than_the_deadline() {
 #[tokio::test]
 async fn a_schema_that_vanishes_is_made_again() {
     let upstreams = Upstreams::start().await;
-    let (store, gateway) = on_qdrant(&upstreams, API_KEY).await;
+    let (store, gateway) = on_a_stand_in(&upstreams, API_KEY).await;
     recovers(&gateway).await;
     store.forget_everything();
     recovers(&gateway).await;
@@ -181,7 +181,7 @@ async fn a_wrong_key_is_reported_and_never_quoted() {
         ("hunter2", "Unauthenticated"),
         ("hunter2\nx", "no header can carry"),
     ] {
-        let (_store, gateway) = on_qdrant(&upstreams, key).await;
+        let (_store, gateway) = on_a_stand_in(&upstreams, key).await;
         misses(&gateway, "store_down").await;
         eventually("the cause is logged", async || {
             gateway.logs().contains(cause)

@@ -126,27 +126,18 @@ async fn accuracy_on_everyday_pairs_holds() {
         pairs[is_same] += 1;
         hits[is_same] += usize::from(gateway.call(CHAT, &alone(b)).await.cache() == HIT);
     }
-    assert!(hits[1] * 100 >= pairs[1] * 80, "{hits:?} of {pairs:?}");
-    assert!(hits[0] * 100 <= pairs[0] * 3, "{hits:?} of {pairs:?}");
+    assert!(hits[1] * 100 >= pairs[1] * 75, "{hits:?} of {pairs:?}");
+    assert_eq!(hits[0], 0);
 }
 
 #[tokio::test]
-async fn a_model_from_a_folder_vouches_for_nothing_when_strict() {
+async fn a_model_loads_from_a_folder() {
     let provider = Provider::start().await;
-    let lenient = manifest(&provider, &format!("path: '{}'", model_folder().display()));
-    let gateway = Gateway::start(&lenient).await;
+    let local = format!("path: '{}'", model_folder().display());
+    let gateway = Gateway::start(&manifest(&provider, &local)).await;
     loaded(&gateway).await;
-    gateway.chat("Where is the planet Mars?").await;
-    let reworded = "Where is the planet Mars found?";
-    assert_eq!(gateway.chat(reworded).await.cache(), HIT);
-
-    gateway
-        .reload(&lenient.replace("semantic: {", "semantic: {strict: true, "))
-        .await;
-    assert_eq!(
-        gateway.chat(reworded).await.cache_status("detail"),
-        "differs_in_word"
-    );
+    gateway.chat(QUESTION).await;
+    assert_eq!(gateway.chat(REWORDED).await.cache(), HIT);
 }
 
 /// A stand-in for the hub, which sends the weights on to `cdn` as the real one does.

@@ -64,7 +64,7 @@ async fn only_the_question_is_embedded_and_all_the_rest_must_match() {
             after("system", "Please be brief."),
             after("assistant", "Be brief."),
             turns(json!([{"role": "user", "name": "ann", "content": text}])),
-            turns(json!([user(text), {"role": "system", "content": "In French."}])),
+            turns(json!([user(text), {"role": "system", "content": "Be polite."}])),
             parts(image("AAAA")),
             parts(image("BBBB")),
         ]
@@ -146,6 +146,48 @@ async fn the_verifier_refuses_what_the_embedder_cannot_see() {
         let seen = gateway.call(CHAT, &alone(b)).await;
         assert_eq!(seen.cache_status("detail"), format!("differs_in_{reason}"));
     }
+}
+
+fn instructed(path: &str, system: &str, text: &str) -> Value {
+    let more = match path {
+        CHAT => json!({"messages": [{"role": "developer", "content": system}, user(text)]}),
+        MESSAGES => json!({"system": [{"type": "text", "text": system}]}),
+        _ => json!({"instructions": system}),
+    };
+    with(unstored(path, text), more)
+}
+
+#[tokio::test]
+async fn a_rewording_is_another_request_where_the_words_are_the_material() {
+    let (upstreams, gateway) = start("").await;
+    for path in GENERATING {
+        for (system, outcome) in [
+            ("You are a helpful assistant.", HIT),
+            (
+                "You are a helpful assistant. Translate into French.",
+                "MISS",
+            ),
+            ("Spam or ham?", "MISS"),
+        ] {
+            gateway
+                .call(path, &instructed(path, system, QUESTION))
+                .await;
+            let seen = gateway
+                .call(path, &instructed(path, system, REWORDED))
+                .await;
+            assert_eq!(seen.cache(), outcome, "{path}: {system}");
+        }
+    }
+    let embedded = upstreams.embedder.count();
+    let agreed = json!({"role": "assistant", "content": "Go ahead."});
+    let request = turns(json!([
+        user("Proofread what follows."),
+        agreed,
+        user(QUESTION)
+    ]));
+    let seen = gateway.call(CHAT, &request).await;
+    assert_eq!(seen.cache_status("detail"), "wording_matters");
+    assert_eq!(upstreams.embedder.count(), embedded);
 }
 
 #[tokio::test]

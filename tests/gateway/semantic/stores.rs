@@ -68,18 +68,18 @@ async fn stand_in_serves_a_fleet(api: Api, member: &str, collection: &str) {
 }
 
 #[tokio::test]
-async fn qdrant_serves_a_fleet_under_a_private_authority() {
+async fn a_stand_in_for_qdrant_serves_a_fleet_under_a_private_authority() {
     stand_in_serves_a_fleet(Api::Qdrant, "qdrant: {url", "cachecar_embed_v1_5_768").await;
 }
 
 #[tokio::test]
-async fn weaviate_serves_a_fleet_under_a_private_authority() {
+async fn a_stand_in_for_weaviate_serves_a_fleet_under_a_private_authority() {
     let api = Api::Weaviate("1.40.0");
     stand_in_serves_a_fleet(api, "weaviate: {url", "Cachecar_embed_v1_5_768").await;
 }
 
 #[tokio::test]
-async fn pinecone_serves_a_fleet_under_a_private_authority() {
+async fn a_stand_in_for_pinecone_serves_a_fleet_under_a_private_authority() {
     stand_in_serves_a_fleet(
         Api::Pinecone,
         "pinecone: {controlUrl",

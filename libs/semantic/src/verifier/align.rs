@@ -2,56 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::terms::{Kind, Link, Term};
+use super::terms::{Kind, Term};
 
-pub struct Alignment<'a> {
-    /// The terms of each text that have a partner.
-    pub terms: [Vec<Term>; 2],
-    /// For each of those of the first text, its partner's place among those of the second.
-    pub places: Vec<usize>,
-    pub left_over: [Vec<&'a Term>; 2],
-}
-
-impl<'a> Alignment<'a> {
-    pub fn of(a: &'a [Term], b: &'a [Term]) -> Self {
-        let places = pair(a, b);
-        let mut taken = vec![false; b.len()];
-        places
-            .iter()
-            .flatten()
-            .for_each(|&place| taken[place] = true);
-        let has_place: Vec<_> = places.iter().map(Option::is_some).collect();
-        let [(kept_a, left_a), (kept_b, left_b)] = [split(a, &has_place), split(b, &taken)];
-        let new_place = |place: usize| taken[..place].iter().filter(|it| **it).count();
-        Self {
-            terms: [kept_a, kept_b],
-            places: places.into_iter().flatten().map(new_place).collect(),
-            left_over: [left_a, left_b],
-        }
-    }
-}
-
-/// A term that is left over hands its link on to the next.
-fn split<'a>(terms: &'a [Term], is_paired: &[bool]) -> (Vec<Term>, Vec<&'a Term>) {
-    let (mut kept, mut left_over) = (Vec::new(), Vec::new());
-    let mut link = Link::default();
-    for (term, &is_paired) in terms.iter().zip(is_paired) {
-        link = link.then(term.link);
-        if is_paired {
-            let link = std::mem::take(&mut link);
-            kept.push(Term {
-                link,
-                ..term.clone()
-            });
-        } else {
-            left_over.push(term);
-        }
-    }
-    (kept, left_over)
-}
-
-/// For each term of `a`, its place in `b`.
-fn pair(a: &[Term], b: &[Term]) -> Vec<Option<usize>> {
+/// For each term of `a`, its place in `b`. The error is the gravest term that has no partner.
+pub fn pair<'a>(a: &'a [Term], b: &'a [Term]) -> Result<Vec<usize>, &'a Term> {
     let mut places = vec![None; a.len()];
     let mut is_taken = vec![false; b.len()];
 
@@ -80,26 +34,17 @@ fn pair(a: &[Term], b: &[Term]) -> Vec<Option<usize>> {
     for j in (0..b.len()).filter(|&j| !is_taken[j]) {
         words.entry(&b[j].key).or_default()[1].push(j);
     }
+    let mut left_over = Vec::new();
     for [in_a, in_b] in words.into_values() {
-        let (mut in_a, mut in_b) = (&in_a[..], &in_b[..]);
-        // A word that repeats is paired in order. Where one text has more of it, the one that
-        // is passed over is the one in the wrong company.
-        while let ([i, rest_a @ ..], [j, rest_b @ ..]) = (in_a, in_b) {
-            let company = |i: usize, j: usize| {
-                let key = |terms: &'_ [Term], at: usize| terms.get(at).map(|it| it.key.clone());
-                let shares =
-                    |by| key(a, i.wrapping_add_signed(by)) == key(b, j.wrapping_add_signed(by));
-                u8::from(shares(-1)) + u8::from(shares(1))
-            };
-            if rest_a.len() > rest_b.len() && company(rest_a[0], *j) > company(*i, *j) {
-                in_a = rest_a;
-            } else if rest_b.len() > rest_a.len() && company(*i, rest_b[0]) > company(*i, *j) {
-                in_b = rest_b;
-            } else {
-                places[*i] = Some(*j);
-                (in_a, in_b) = (rest_a, rest_b);
-            }
+        // A word that repeats is paired in order.
+        for (&i, &j) in in_a.iter().zip(&in_b) {
+            places[i] = Some(j);
         }
+        left_over.extend(in_a.iter().skip(in_b.len()).map(|&i| &a[i]));
+        left_over.extend(in_b.iter().skip(in_a.len()).map(|&j| &b[j]));
     }
-    places
+    match left_over.into_iter().min_by_key(|term| term.kind) {
+        Some(term) => Err(term),
+        None => Ok(places.into_iter().flatten().collect()),
+    }
 }

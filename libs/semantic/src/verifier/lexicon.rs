@@ -1,8 +1,8 @@
 //! What the verifier knows of English: which wordings are the same, and which words are grammar.
 //!
-//! For a question or an order, a word that is missing here can only cost a hit.
+//! A word that is missing here can only cost a hit.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 /// The part that a grammatical word plays.
@@ -36,9 +36,8 @@ pub enum Tense {
 
 pub fn role(word: &str) -> Option<Role> {
     Some(match word {
-        "a" | "an" | "the" | "this" | "that" | "these" | "those" | "it" | "its" | "'s"
-        | "there" | "what" | "which" | "please" | "kindly" | "also" | "really" | "actually"
-        | "exactly" | "both" | "either" | "indeed" => Role::Filler,
+        "a" | "an" | "the" | "that" | "it" | "its" | "'s" | "there" | "what" | "which"
+        | "please" | "kindly" | "really" | "actually" | "exactly" => Role::Filler,
         "is" | "are" | "am" | "do" | "does" | "has" | "have" => Role::Auxiliary(Tense::Present),
         "was" | "were" | "did" | "had" => Role::Auxiliary(Tense::Past),
         "be" | "been" | "being" => Role::Auxiliary(Tense::Neither),
@@ -60,21 +59,20 @@ pub fn role(word: &str) -> Option<Role> {
     })
 }
 
+pub fn is_relation(word: &str) -> bool {
+    matches!(role(word), Some(Role::Relation(_)))
+}
+
 /// Whether one preposition may stand for another. An empty one was left implicit.
 pub fn same_relation(a: &str, b: &str) -> bool {
     let fits = |a, b| match a {
         "" => !["by", "from"].contains(&b),
-        "of" => ["in", "for", "on", "at", "about"].contains(&b),
+        "of" => ["in", "on", "at", "about"].contains(&b),
         "in" => ["on", "at", "with"].contains(&b),
         "on" => ["at", "about"].contains(&b),
         _ => false,
     };
     a == b || fits(a, b) || fits(b, a)
-}
-
-pub fn opposite_relations(a: &str, b: &str) -> bool {
-    let opposes = |a, b| matches!((a, b), ("to" | "for", "from" | "by") | ("", "by"));
-    opposes(a, b) || opposes(b, a)
 }
 
 /// Words that open a phrase which can move as a whole.
@@ -95,13 +93,8 @@ pub fn is_adverb(word: &str) -> bool {
         )
 }
 
-/// Words that carry little by themselves.
-pub fn is_light(word: &str) -> bool {
-    is_among(
-        word,
-        "make makes get gets take takes use uses used look looks go goes mean means meaning work \
-         works called located found exist exists way ways thing things kind type so then",
-    )
+pub fn is_amount(word: &str) -> bool {
+    is_among(word, "all any both each every few many most only some")
 }
 
 pub fn is_month(word: &str) -> bool {
@@ -115,24 +108,12 @@ pub fn is_negation(word: &str) -> bool {
     is_among(word, "not no never none nothing nobody neither nor without")
 }
 
-/// Words that make a request of the sentence that they begin.
-pub fn opens_request(word: &str) -> bool {
-    is_among(
-        word,
-        "what which who whom whose why how where please write draft compose make create generate \
-         build implement summarize summarise classify extract compare convert suggest recommend \
-         plan show give tell get set use add remove delete fix check review analyze analyse sort \
-         count send book order cancel search select update change run draw design solve answer \
-         help identify rank rate label return print do let",
-    )
+pub fn is_question_word(word: &str) -> bool {
+    is_among(word, "what which who whom whose why how where when")
 }
 
-/// Words after which the order of a list is part of the question.
-pub fn fixes_order(word: &str) -> bool {
-    is_among(
-        word,
-        "respectively then order sequence ratio subtract divide concatenate first last latter",
-    )
+pub fn compares(word: &str) -> bool {
+    is_among(word, "compare comparison differ difference differences")
 }
 
 /// Words that make a text's wording its subject.
@@ -207,18 +188,6 @@ pub fn key(word: &str) -> String {
     });
     let (stem, _) = stem(word);
     SYNONYMS.get(&stem).cloned().unwrap_or(stem)
-}
-
-pub fn is_weighty(word: &str) -> bool {
-    static WEIGHTY: LazyLock<HashSet<String>> = LazyLock::new(|| {
-        let words = lines(include_str!("weighty.txt")).flat_map(str::split_whitespace);
-        words.map(key).collect()
-    });
-    let plain = ["", "er", "r", "est", "st", "ly"].map(|ending| word.strip_suffix(ending));
-    plain
-        .into_iter()
-        .flatten()
-        .any(|word| WEIGHTY.contains(&key(word)))
 }
 
 fn lines(file: &str) -> impl Iterator<Item = &str> {

@@ -11,11 +11,7 @@ type Block = [Range<usize>; 2];
 
 /// Every two blocks that change places must do so within one sentence, in a way that is known to
 /// keep their roles, and every term must keep its link.
-pub fn check(
-    [a, b]: &[Vec<Term>; 2],
-    places: &[usize],
-    are_statements: bool,
-) -> Result<(), Objection> {
+pub fn check([a, b]: [&[Term]; 2], places: &[usize]) -> Result<(), Objection> {
     let mut blocks: Vec<Block> = Vec::new();
     let mut start = 0;
     // The end marker stays where it is.
@@ -37,13 +33,13 @@ pub fn check(
             } else if texts.is_compound(x, y, 0) || texts.is_compound(y, x, 1) {
                 // The link into the whole stays with whichever part comes first.
                 links.swap(x[0].start, y[0].start);
-            } else if !(texts.may_cross(x, y) || are_statements && texts.restates(x, y)) {
+            } else if !texts.may_cross(x, y) {
                 return Err(Objection::Order);
             }
         }
     }
     let mut pairs = a.iter().zip(&links);
-    let links_agree = pairs.all(|(term, link)| term.link.agrees_with(link, are_statements));
+    let links_agree = pairs.all(|(term, link)| term.link.agrees_with(link));
     links_agree.then_some(()).ok_or(Objection::Grammar)
 }
 
@@ -76,7 +72,7 @@ impl Texts<'_> {
         self.are_listed(x, y) || moves(x, y) || moves(y, x)
     }
 
-    /// "TCP and UDP", "UDP and TCP".
+    /// "Compare TCP and UDP", "Compare UDP and TCP". Other lists may be steps or ranks.
     fn are_listed(&self, x: &Block, y: &Block) -> bool {
         let is_list = |first: &Block, second: &Block, side: usize| {
             let terms = self.0[side];
@@ -99,9 +95,7 @@ impl Texts<'_> {
             && is_list(y, x, 1)
             && !both_have(Kind::Number)
             && !both_have(Kind::Literal)
-            && !self.0[0]
-                .iter()
-                .any(|term| lexicon::fixes_order(&term.word))
+            && self.0[0].iter().any(|term| lexicon::compares(&term.word))
     }
 
     /// "In Java, how do I sort?", "How do I sort in Java?": the preposition comes along.
@@ -139,13 +133,10 @@ impl Texts<'_> {
                     .iter()
                     .all(|link| link.relation.is_empty() && link.joint == Joint::None)
             })
-            && !self
-                .terms(other, 0)
-                .iter()
-                .any(|it| lexicon::is_weighty(&it.word));
+            && !(self.terms(other, 0).iter()).any(|it| lexicon::is_amount(&it.word));
         let is_superlative = (0..2).any(|side| {
             let word = &self.terms(mover, side)[0].word;
-            word.len() > 5 && word.ends_with("est") && lexicon::is_weighty(word)
+            word.len() > 5 && word.ends_with("est") && self.link_before(mover, side).has_verb
         });
         let is_free = lexicon::is_adverb(&word.word) && !self.has(other, Kind::Negation);
         (is_free || passes_subject && (is_superlative || word.word == "not"))
@@ -213,7 +204,7 @@ impl Texts<'_> {
             [quality, verb] => {
                 (0..2).any(|side| self.link_before(mover, side).has_verb)
                     && verb.link.relation == "to"
-                    && lexicon::is_weighty(&quality.word)
+                    && lexicon::is_among(&quality.word, "safe healthy legal easy hard")
                     && links
                         .iter()
                         .all(|link| link.relation.is_empty() && !link.has_verb)
@@ -221,26 +212,6 @@ impl Texts<'_> {
             _ => false,
         };
         is_moved && is_whole_clause(0) && is_whole_clause(1) && self.is_solid(other)
-    }
-
-    /// What only a statement may do: move a date, or turn "the River Olt" into "the Olt River".
-    fn restates(&self, x: &Block, y: &Block) -> bool {
-        let is_date = |block| {
-            let mut terms = self.terms(block, 0).iter();
-            terms.all(|term| term.kind == Kind::Number || lexicon::is_month(&term.word))
-        };
-        let is_bare =
-            |link: &Link| link.relation.is_empty() && !link.has_verb && link.joint <= Joint::Pause;
-        let is_apposition = self
-            .inner_links(x, y)
-            .is_some_and(|links| links.iter().all(is_bare))
-            && [x, y].iter().all(|block| self.is_solid(block))
-            && [x, y]
-                .iter()
-                .any(|block| block[0].len() == 1 || self.has(block, Kind::Name));
-        is_apposition
-            || is_date(x) && !self.has(y, Kind::Number)
-            || is_date(y) && !self.has(x, Kind::Number)
     }
 
     fn terms(&self, block: &Block, side: usize) -> &[Term] {

@@ -13,7 +13,7 @@ impl Text {
                 .into_iter()
                 .flat_map(expand)
                 .collect(),
-            is_shouted: !text.contains(char::is_lowercase),
+            opens_phrase: true,
             at_start: true,
             ..Reader::default()
         };
@@ -27,7 +27,14 @@ impl Text {
         }
         reader.push(Kind::End, String::new(), "");
         reader.mood.persons.dedup();
-        reader.mood.asks |= reader.mood.yes_or_no || text.contains(['?', '？']);
+        reader.mood.has_capitals = text.contains(char::is_uppercase);
+        let mood = &mut reader.mood;
+        mood.is_told = match text.trim_end().chars().last() {
+            _ if mood.asks || mood.yes_or_no || reader.has_opening => None,
+            Some('?' | '？') => Some(false),
+            Some('.' | '!' | '。') => Some(true),
+            _ => (!mood.tenses.is_empty()).then_some(true),
+        };
         Self {
             terms: reader.terms,
             mood: reader.mood,
@@ -77,10 +84,12 @@ struct Reader {
     link: Link,
     /// The token before, if it was a plain word.
     previous: String,
-    is_shouted: bool,
+    lead: String,
+    opens_phrase: bool,
     /// Whether a request could begin here.
     at_start: bool,
     in_sentence: bool,
+    has_opening: bool,
     /// Set once the text has made its own wording the subject, as "Translate" does.
     is_verbatim: bool,
 }
@@ -99,6 +108,7 @@ impl Reader {
                 } else {
                     Joint::Stop
                 });
+                self.begin_phrase("");
                 self.at_start = true;
             }
             Token::Number(digits) => self.push(Kind::Number, digits.clone(), &digits),
@@ -106,12 +116,8 @@ impl Reader {
             Token::Quoted(written) => self.verbatim(&written),
             Token::Word(written) => {
                 let word = written.to_lowercase();
-                self.mood.asks |= !self.in_sentence && self.opens_request(&word);
-                self.mood.is_english |= lexicon::is_among(
-                    &word,
-                    "the and with were has from by his her it of is to was what how why does are you",
-                );
-                self.mood.has_code |= !self.is_shouted && lexicon::is_command(&written);
+                self.mood.asks |= lexicon::is_question_word(&word);
+                self.mood.has_code |= lexicon::is_command(&written);
                 if self.is_verbatim && !["please", "into", "to"].contains(&&*word)
                     || has_inner_capital(&written)
                     || self.is_mentioned(&previous, &word)
@@ -127,31 +133,29 @@ impl Reader {
         }
     }
 
-    /// A plain word straight before its object is a verb, so it gives an order.
-    fn opens_request(&self, word: &str) -> bool {
-        let is_object =
-            |next: &str| lexicon::is_among(next, "a an the this these those all every each");
-        let could_be_verb = lexicon::role(word).is_none()
-            && lexicon::stem(word).1.is_empty()
-            && !lexicon::opens_phrase(word)
-            && !lexicon::is_adverb(word);
-        lexicon::opens_request(word)
-            || could_be_verb
-                && matches!(self.tokens.last(), Some(Token::Word(next)) if is_object(next))
+    /// Whether a word of grammar stands where grammar has no use for it: "a for of loop", "the in
+    /// operator", "What does which do?".
+    fn is_mentioned(&self, previous: &str, word: &str) -> bool {
+        match previous {
+            _ if lexicon::role(word).is_none() || word == "it" => false,
+            "a" | "an" | "the" => true,
+            "use" | "using" | "does" => self.ends_phrase(),
+            _ => lexicon::is_relation(previous) && lexicon::is_relation(word) && word != "about",
+        }
     }
 
-    /// Whether a word of grammar stands where grammar has no use for it: "a for of loop", "What
-    /// does this mean?".
-    fn is_mentioned(&self, previous: &str, word: &str) -> bool {
-        let is_relation = |word| matches!(lexicon::role(word), Some(Role::Relation(_)));
-        let precedes_mean = matches!(self.tokens.last(), Some(Token::Word(next)) if next == "mean");
-        is_relation(previous) && is_relation(word) && word != "about"
-            || previous == "does" && precedes_mean && lexicon::role(word).is_some()
+    fn ends_phrase(&self) -> bool {
+        match self.tokens.last() {
+            Some(Token::Word(next)) => {
+                lexicon::is_relation(next) || lexicon::is_among(next, "mean do work")
+            }
+            next => matches!(next, None | Some(Token::Stop)),
+        }
     }
 
     /// Whether a word that looks like grammar is not: "US", "vitamin A", "Henry I", "a + b".
     fn is_symbol(&self, written: &str) -> bool {
-        let is_capitals = !self.is_shouted && !written.contains(char::is_lowercase);
+        let is_capitals = !written.contains(char::is_lowercase);
         let follows =
             |kind| !self.link.is_gap && self.terms.last().is_some_and(|it| it.kind == kind);
         let is_operator = |text: &str| !text.contains(char::is_alphanumeric);
@@ -191,14 +195,17 @@ impl Reader {
         self.tokens
             .truncate(self.tokens.len() + 1 - rewrite.from.len());
         self.mood.asks_how |= rewrite.to == ["how"];
-        self.mood.asks |= rewrite.at_start && !self.in_sentence;
+        self.mood.asks |= matches!(rewrite.to[..], ["how" | "@explain", ..]);
+        self.has_opening |= rewrite.at_start;
         self.in_sentence = true;
-        self.mood.is_english |= rewrite.to == ["how"];
         for word in &rewrite.to {
             match word.strip_prefix('@') {
                 Some(task) => self.mood.task = Some(task),
                 None => self.word(word, word),
             }
+        }
+        if rewrite.at_start || rewrite.to == ["how"] {
+            self.begin_phrase(rewrite.from[rewrite.from.len() - 1]);
         }
         true
     }
@@ -210,12 +217,9 @@ impl Reader {
         self.mood.yes_or_no |= is_verb && !self.in_sentence
             || ["if", "whether"].contains(&word) && self.in_sentence && self.terms.is_empty();
         match role {
-            // After a noun, "who" only joins a clause on.
-            None if word == "who"
-                && !self.terms.is_empty()
-                && self.link.joint <= Joint::Pause
-                && self.link.relation.is_empty()
-                && !self.mood.asks => {}
+            None if word == "mean" && self.mood.says_does && self.ends_phrase() => {
+                self.mood.task = Some("explain");
+            }
             None => return self.term(written),
             Some(Role::Filler) => {}
             Some(Role::Relation(relation)) => self.link.relation = relation,
@@ -223,11 +227,17 @@ impl Reader {
             Some(Role::Person(person)) => self.mood.persons.push(person),
             Some(Role::Auxiliary(tense)) => {
                 self.link.has_verb = true;
+                self.mood.says_does |= word == "does";
                 self.link.possesses = word.starts_with("ha");
                 self.mood.tenses.push(tense);
             }
         }
         (self.link.is_gap, self.in_sentence, self.at_start) = (true, true, false);
+        self.begin_phrase(word);
+    }
+
+    fn begin_phrase(&mut self, lead: &str) {
+        (self.lead, self.opens_phrase) = (lead.into(), true);
     }
 
     fn join(&mut self, joint: Joint) {
@@ -247,7 +257,7 @@ impl Reader {
             Kind::Negation
         } else if key.starts_with(|c: char| c.is_ascii_digit()) {
             Kind::Number
-        } else if self.in_sentence && !self.is_shouted && written.starts_with(char::is_uppercase) {
+        } else if self.in_sentence && written.starts_with(char::is_uppercase) {
             // Zürich is Zurich. In other words an accent can be all the difference.
             key = key
                 .nfd()
@@ -257,24 +267,30 @@ impl Reader {
         } else {
             Kind::Word
         };
-        // In a statement, "say" is only a verb.
         // "How many r's", "the letter r".
         let is_letter = |term: &Term| term.word == "letter";
         let is_plural = self.tokens.last() == Some(&Token::Word("'s".into()));
         self.is_verbatim |=
             word.len() == 1 && (is_plural || self.terms.last().is_some_and(is_letter));
+        // Unless it asks how to say something, "say" is only a verb.
         self.is_verbatim |=
             lexicon::is_about_wording(&word) && (word != "say" || self.mood.asks_how);
         self.push(kind, key, written);
     }
 
     fn push(&mut self, kind: Kind, key: String, written: &str) {
+        if let Some(last) = self.terms.last_mut() {
+            last.ends_phrase = self.opens_phrase || kind == Kind::End;
+        }
         self.terms.push(Term {
             kind,
             key,
             written: written.into(),
             word: written.to_lowercase(),
             link: std::mem::take(&mut self.link),
+            lead: self.lead.clone(),
+            opens_phrase: std::mem::take(&mut self.opens_phrase),
+            ends_phrase: true,
         });
         (self.in_sentence, self.at_start) = (true, false);
     }

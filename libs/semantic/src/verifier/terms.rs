@@ -17,6 +17,10 @@ pub struct Term {
     /// In lower case.
     pub word: String,
     pub link: Link,
+    /// The word of grammar that opens its phrase: "the" for both terms of "the log file".
+    pub lead: String,
+    pub opens_phrase: bool,
+    pub ends_phrase: bool,
 }
 
 /// In the order in which a difference is reported.
@@ -57,10 +61,13 @@ pub struct Mood {
     /// Whether it is to explain, list, calculate or fetch, where it says so.
     pub task: Option<&'static str>,
     pub yes_or_no: bool,
-    /// Whether it has a question mark, or a wording that opens a request.
+    /// Whether it has a question word, or asks for an explanation.
     pub asks: bool,
-    /// Whether it has a word of English grammar.
-    pub is_english: bool,
+    /// For a text that only its last mark makes a statement or a question: which it is.
+    pub is_told: Option<bool>,
+    pub says_does: bool,
+    /// A text with no capital at all says nothing by leaving one out.
+    pub has_capitals: bool,
     /// In "How do I reset my password?", "my" is anyone's.
     pub asks_how: bool,
     /// Whether it names a command. Any of its words may then be a file, a table or a package.
@@ -68,24 +75,22 @@ pub struct Mood {
 }
 
 impl Term {
-    /// Letter for letter, but for the capital that opens a sentence.
-    pub fn is_spelled_as(&self, other: &Self) -> bool {
-        let has_name = self.kind == Kind::Name || other.kind == Kind::Name;
-        self.written == other.written || self.word == other.word && !has_name
-    }
-
     /// For two terms with one key: whether their forms tell them apart after all.
-    pub fn agrees_with(&self, other: &Self) -> bool {
+    pub fn agrees_with(&self, other: &Self, moods: [&Mood; 2]) -> bool {
+        let has_code = moods.iter().any(|mood| mood.has_code);
         if self.word == other.word {
-            // Case alone is style, but for "MB" and "Mb", or "x" and "X".
-            let is_short = self.word.chars().count() <= 2;
-            let is_plain = |term: &Self| term.written == term.word && term.word.len() > 1;
-            return self.written == other.written || !is_short || is_plain(self) || is_plain(other);
+            let is_name = [self, other].map(|term| term.kind == Kind::Name);
+            let opens_sentence = self.opens_sentence() || other.opens_sentence();
+            // "MB" is not "Mb", and Turkey is not turkey.
+            let case_counts = has_code || moods.iter().all(|mood| mood.has_capitals);
+            return self.written == other.written
+                || is_name == [false; 2]
+                || self.word.len() > 1 && (opens_sentence || !case_counts);
         }
         let [(stem, ending), (other_stem, other_ending)] =
             [self, other].map(|term| lexicon::stem(&term.word));
         // Mr Adams is not Mr Adam. Names that only an accent parts have two stems and one key.
-        if self.kind == Kind::Name && other.kind == Kind::Name && stem == other_stem {
+        if has_code || self.kind == Kind::Name && other.kind == Kind::Name && stem == other_stem {
             return false;
         }
         // A stem has lost its last e, but morals are not morale.
@@ -97,39 +102,50 @@ impl Term {
         if differ_by_e && !is_plural(&self.word) && !is_plural(&other.word) {
             return false;
         }
-        // Being bored is not being boring.
-        ending == other_ending || ending.is_empty() || other_ending.is_empty()
+        match (ending, other_ending) {
+            _ if ending == other_ending => true,
+            ("", ending) => self.may_become(other, ending, moods),
+            (ending, "") => other.may_become(self, ending, [moods[1], moods[0]]),
+            // Being bored is not being boring.
+            _ => false,
+        }
+    }
+
+    fn opens_sentence(&self) -> bool {
+        self.kind == Kind::Word && self.written.starts_with(char::is_uppercase)
+    }
+
+    /// An ending is wording only where other grammar calls for it: "a closure" and "closures",
+    /// but not "the file" and "the files", nor "stopped to smoke" and "stopped smoking".
+    fn may_become(&self, inflected: &Self, ending: &str, [own, other]: [&Mood; 2]) -> bool {
+        let is_generic = own.asks && other.asks || lexicon::is_relation(&inflected.lead);
+        match (ending, &*self.lead) {
+            // "How does it work?", "Explain how it works".
+            ("s", _) if own.says_does && other.tenses.is_empty() => true,
+            _ if self.lead == inflected.lead => false,
+            // "The tent warranty", "the warranty on tents".
+            ("s", _) if !self.ends_phrase && inflected.ends_phrase => true,
+            // An order for one thing is not an order for several.
+            ("s", "a" | "an") => is_generic && inflected.lead != "the",
+            ("s", lead) => lead == "to" && inflected.lead == "that" && inflected.opens_phrase,
+            ("ing", _) => inflected.opens_phrase,
+            _ => true,
+        }
     }
 }
 
 impl Link {
-    pub fn then(self, next: Self) -> Self {
-        Self {
-            relation: if next.relation.is_empty() {
-                self.relation
-            } else {
-                next.relation
-            },
-            joint: self.joint.max(next.joint),
-            has_verb: self.has_verb || next.has_verb,
-            possesses: self.possesses || next.possesses,
-            is_gap: self.is_gap || next.is_gap,
-            is_break: self.is_break || next.is_break,
-        }
-    }
-
-    pub fn agrees_with(&self, other: &Self, in_statement: bool) -> bool {
+    pub fn agrees_with(&self, other: &Self) -> bool {
         let joints = [self.joint.min(other.joint), self.joint.max(other.joint)];
-        let (a, b) = (self.relation, other.relation);
-        let relations_agree =
-            lexicon::same_relation(a, b) || in_statement && !lexicon::opposite_relations(a, b);
         let verbs_clash = self.has_verb && other.has_verb && self.possesses != other.possesses;
-        relations_agree && (in_statement || !verbs_clash) && joints != [Joint::And, Joint::Or]
+        lexicon::same_relation(self.relation, other.relation)
+            && !verbs_clash
+            && joints != [Joint::And, Joint::Or]
     }
 }
 
 impl Mood {
-    pub fn agrees_with(&self, other: &Self, in_statement: bool) -> bool {
+    pub fn agrees_with(&self, other: &Self) -> bool {
         let asks_how = self.asks_how && other.asks_how;
         let persons = |mood: &Self| {
             let is_anyone = |person: &char| asks_how && "12".contains(*person);
@@ -145,11 +161,11 @@ impl Mood {
             count(a) > count(b)
         };
         let shifts = |a, b| more(a, b, Tense::Past) && more(b, a, Tense::Present);
-        (self.persons == other.persons
-            || !both_name_one && (in_statement || persons(self) == persons(other)))
+        (self.persons == other.persons || !both_name_one && persons(self) == persons(other))
             && !shifts(self, other)
             && !shifts(other, self)
             && self.task.zip(other.task).is_none_or(|(a, b)| a == b)
+            && self.is_told.zip(other.is_told).is_none_or(|(a, b)| a == b)
             && self.alternatives == other.alternatives
             && self.yes_or_no == other.yes_or_no
     }

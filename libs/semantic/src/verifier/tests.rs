@@ -4,18 +4,12 @@ use proptest::test_runner::RngSeed;
 use super::Objection::{Grammar, Literal, Name, Negation, Number, Order, Word};
 use super::*;
 
-/// The verdict in both directions, from an embedder that sees no difference, or from none.
-fn verdict(pair: &str, similarity: Option<f32>) -> Result<(), Objection> {
+/// The verdict, which is the same in both directions.
+fn verdict(pair: &str) -> Result<(), Objection> {
     let (a, b) = pair.split_once(" | ").unwrap();
     let (a, b) = (Text::read(a), Text::read(b));
-    let knows = |word: &str| ["mountain", "contact", "contract"].contains(&word);
-    let witness = similarity.map(|similarity| Witness {
-        similarity,
-        knows: &knows,
-    });
-    let verdict = compare(&a, &b, witness.as_ref());
-    let back = compare(&b, &a, witness.as_ref());
-    assert_eq!(verdict.is_ok(), back.is_ok(), "{pair}");
+    let verdict = compare(&a, &b);
+    assert_eq!(verdict.is_ok(), compare(&b, &a).is_ok(), "{pair}");
     verdict
 }
 
@@ -36,16 +30,21 @@ fn wording_is_no_difference() {
         "Compare John F. Kennedy and Nixon | Compare Nixon and John F. Kennedy",
         "Install requests with pip | Please install requests with pip.",
         "Is 250,000 a lot? | Is 250000 a lot?",
-        "How do I shorten URLs? | How do I shorten urls?",
+        "How do I shorten URLs? | how do i shorten urls",
+        "What is a closure? | Explain closures.",
+        "How long is the warranty on tents? | How long is the tent warranty?",
+        "How does a lease work? | Explain how a lease works.",
+        "What does osmosis mean? | Define osmosis.",
+        "My card has not arrived. | my card hasn't arrived",
         "Hotels in Zürich | Hotels in Zurich",
         "\u{feff}Café prices?\r\n | Cafe\u{301}\u{a0}prices?",
     ] {
-        assert_eq!(verdict(pair, None), Ok(()), "{pair}");
+        assert_eq!(verdict(pair), Ok(()), "{pair}");
     }
 }
 
 #[test]
-fn meaning_is_a_difference_however_close_the_vectors_are() {
+fn meaning_is_a_difference() {
     for (objection, pair) in [
         (Number, "What is 15% of 240? | What is 15% of 420?"),
         (Number, "Round 2.5 up | Round 25 up"),
@@ -101,8 +100,7 @@ fn meaning_is_a_difference_however_close_the_vectors_are() {
         (Grammar, "Give me a haiku | What is a haiku?"),
         (Grammar, "I have a cold. Help? | I am cold. Help?"),
     ] {
-        let found = verdict(pair, Some(1.0));
-        assert_eq!(found, Err(objection), "{pair}");
+        assert_eq!(verdict(pair), Err(objection), "{pair}");
     }
 }
 
@@ -110,9 +108,7 @@ fn meaning_is_a_difference_however_close_the_vectors_are() {
 fn assert_swap_is_refused(template: &str, [x, y]: [&str; 2]) {
     let fill = |x, y| template.replace("{0}", x).replace("{1}", y);
     let pair = format!("{} | {}", fill(x, y), fill(y, x));
-    for similarity in [None, Some(1.0)] {
-        assert!(verdict(&pair, similarity).is_err(), "{pair}");
-    }
+    assert!(verdict(&pair).is_err(), "{pair}");
 }
 
 #[test]
@@ -156,31 +152,33 @@ fn code_and_quotations_match_to_the_letter() {
 }
 
 #[test]
-fn a_close_vector_vouches_for_a_little_more() {
-    for pair in [
-        "How long is the Nile? | How long is the Nile river?",
-        "What is the tallest mountain? | What is the tallest moutain?",
-        "What is the currency of Peru? | Which currency does Peru use?",
-        "The trust funded the bridge over the Olt River in 1920. | In 1920 the trust financed the bridge over the River Olt.",
+fn what_only_looks_like_wording_is_a_difference() {
+    for (template, words) in [
+        ("The shop is open on Monday{0}", [".", "?"]),
+        ("The shop is open on Monday{0}", ["", "?"]),
+        ("La tienda está abierta{0}", [".", "?"]),
+        ("She {0} to the office every day.", ["walks", "walk"]),
+        ("I {0} to work. Is that good?", ["walk", "walked"]),
+        ("I stopped {0}. Is that bad?", ["smoking", "to smoke"]),
+        ("Cancel {0}!", ["my subscription", "MY SUBSCRIPTION"]),
+        ("What is {0} famous for?", ["Turkey", "turkey"]),
+        ("Delete the log {0} in this folder", ["file", "files"]),
+        ("Write {0} for the parser", ["a test", "tests"]),
+        ("select id from {0}", ["user", "users"]),
+        ("Add up {0}", ["1,200,300", "1200300"]),
+        ("How do I use {0} in JavaScript?", ["this", "it"]),
+        ("How do I use {0} in Linux?", ["which", "it"]),
+        ("What is the {0} operator?", ["in", "is"]),
+        ("How do I {0} a function in Python?", ["call", "name"]),
+        ("What {0}?", ["does a nurse do", "is a nurse"]),
+        ("What {0}?", ["time is it", "is time"]),
+        ("{0} and {1} the container", ["stop", "remove"]),
+        (
+            "The {0} pays for repairs to the roof.",
+            ["tenant", "landlord"],
+        ),
     ] {
-        assert_eq!(verdict(pair, Some(0.98)), Ok(()), "{pair}");
-        assert!(verdict(pair, None).is_err(), "{pair}");
-    }
-    let added = "How do I make pancakes? | How do I make vegan pancakes?";
-    assert_eq!(verdict(added, Some(0.9)), Err(Word));
-}
-
-#[test]
-fn a_statement_gets_no_slack_for_an_opposite_and_a_request_gets_none_at_all() {
-    let story = "The council in Leeds said that the price of parking";
-    for (a, b) in [
-        ("rose last year.", "fell last year."),
-        ("was legal in the town.", "was illegal in the town."),
-        ("was funded by Ann.", "was funded by Bob."),
-        ("was funded. Is that so?", "was financed. Is that so?"),
-    ] {
-        let pair = format!("{story} {a} | {story} {b}");
-        assert!(verdict(&pair, Some(1.0)).is_err(), "{pair}");
+        assert_swap_is_refused(template, words);
     }
 }
 
@@ -193,18 +191,16 @@ proptest! {
 
     #[test]
     fn any_text_matches_itself_and_none_panics(a in TEXT, b in TEXT) {
-        let witness = Witness { similarity: 1.0, knows: &|word| word.len() % 2 == 0 };
-        prop_assert_eq!(compare(&Text::read(&a), &Text::read(&a), None), Ok(()));
-        let _ = compare(&Text::read(&a), &Text::read(&b), Some(&witness));
+        prop_assert_eq!(compare(&Text::read(&a), &Text::read(&a)), Ok(()));
+        let _ = compare(&Text::read(&a), &Text::read(&b));
         let shuffled = a.split(' ').rev().collect::<Vec<_>>().join(" ");
-        let _ = compare(&Text::read(&a), &Text::read(&shuffled), Some(&witness));
+        let _ = compare(&Text::read(&a), &Text::read(&shuffled));
     }
 
     #[test]
     fn a_changed_number_is_never_passed(start in TEXT, end in TEXT, number in 0..9999u32) {
-        let witness = Witness { similarity: 1.0, knows: &|_| true };
         let [a, b] = [number, number + 1].map(|it| Text::read(&format!("{start} {it} {end}")));
-        prop_assert!(compare(&a, &b, Some(&witness)).is_err());
+        prop_assert!(compare(&a, &b).is_err());
     }
 }
 

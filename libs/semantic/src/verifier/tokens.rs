@@ -217,9 +217,8 @@ fn quantity(core: &str) -> Option<(Option<char>, String, &str)> {
         return None;
     }
     let in_thousands = digits.split(',').skip(1).all(|group| group.len() == 3);
-    // `100,200,300` may as well be three numbers.
-    let is_item = |group: &str| group.len() == 3 && !group.starts_with('0');
-    let may_be_list = currency.is_none() && digits.split(',').all(is_item);
+    // `1,200,300` may as well be three numbers.
+    let may_be_list = currency.is_none() && !digits.contains(",0");
     let digits = if in_thousands && !may_be_list {
         digits.replace(',', "")
     } else {
