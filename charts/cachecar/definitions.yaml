@@ -127,11 +127,24 @@ spec:
                 description: "The exact tier. Omitted: memory only, for one hour."
                 type: object
                 properties:
+                  disk:
+                    description: "Keeps answers in a file too, so that they outlive the process. Omitted: only with `--cache-dir`."
+                    type: object
+                    properties:
+                      maxSize:
+                        description: "The size at which the answers that are nearest to expiry make room. Default: 1Gi."
+                        pattern: ^[0-9]+(k|M|G|Ki|Mi|Gi)?$
+                        x-kubernetes-int-or-string: true
+                      path:
+                        description: "The folder, outside a cluster. `--cache-dir` wins over it. Omitted: the state directory, which in a cluster lasts as long as the pod."
+                        type: string
+                        minLength: 1
+                    x-kubernetes-preserve-unknown-fields: true
                   encryptionKey:
                     description: >-
-                      A long random text that seals the entries in Redis, so that whoever else can
-                      reach it can neither read nor plant answers. While its Secret is missing, Redis is
-                      not used.
+                      A long random text that seals the entries in Redis and on disk, so that whoever
+                      else can reach them can neither read nor plant answers. While its Secret is
+                      missing, neither is used.
                     type: object
                     required:
                     - secretKeyRef
@@ -333,6 +346,11 @@ spec:
                     - rule: "!(has(self.sentinel) && has(self.cluster))"
                       message: set at most one of sentinel and cluster
                     x-kubernetes-preserve-unknown-fields: true
+                  staleIfError:
+                    description: "How long past its TTL an answer is kept, to be served when every target has failed. Omitted: never."
+                    type: string
+                    maxLength: 32
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
                   ttl:
                     description: "How long an answer is served. Default: `REDIS_TTL_RESPONSES` seconds, or 1h."
                     type: string

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use cachecar_core::{ApiError, Health, UserPath};
@@ -29,6 +30,10 @@ pub struct Options {
     pub is_in_pod: bool,
     pub admin_key_file: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
+    /// Where databases go by default: the state directory, or else the user's own.
+    pub data_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    pub ttl: Option<Duration>,
     pub pinned_path: UserPath,
     pub subscriptions_path: Option<PathBuf>,
     pub ops_ip: IpAddr,
@@ -90,7 +95,7 @@ pub enum LoadError {
 impl Gateway {
     pub fn start(options: Options, telemetry: Telemetry) -> Arc<Self> {
         let gateway = Arc::new(Self {
-            ledger: Ledger::start(options.state_dir.as_deref()),
+            ledger: Ledger::start(options.data_dir.as_deref()),
             subscriptions: Subscriptions::start(options.subscriptions_path.clone(), options.ops_ip),
             options,
             telemetry,
@@ -166,7 +171,13 @@ impl Gateway {
     }
 
     pub async fn flush(&self) {
+        let exact = async {
+            if let Ok(loaded) = self.loaded() {
+                loaded.exact.shutdown().await;
+            }
+        };
         tokio::join!(
+            exact,
             self.ledger.shutdown(),
             self.subscriptions.shutdown(),
             self.telemetry.shutdown()
@@ -192,7 +203,12 @@ impl Loaded {
             policies: Policies::new(&config, providers.clone(), trust.http.clone())?,
             exact: Exact::new(
                 &config,
-                container::memory_cache(spec.semantic.is_some()),
+                &cachecar_exact::Defaults {
+                    max_memory: container::memory_cache(spec.semantic.is_some()),
+                    ttl: options.ttl,
+                    cache_dir: options.cache_dir.clone(),
+                    state_dir: options.data_dir.clone(),
+                },
                 previous.map(|it| &it.exact),
             )?,
             semantic: Semantic::new(

@@ -3,6 +3,7 @@
 mod admin;
 mod bad_requests;
 mod coalescing;
+mod disk;
 mod faults;
 mod fleet;
 mod guardrails;

@@ -1,5 +1,6 @@
 //! The exact tier's stores: the memory cache, and a real Redis behind it.
 
+mod batches;
 mod memory;
 mod outages;
 pub mod rig;

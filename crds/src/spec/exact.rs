@@ -10,6 +10,7 @@ use crate::Problems;
 use crate::value::{self, ByteSize, SecretRef, TierMode};
 
 const SCHEMES: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];
+const SMALLEST_DISK: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -28,9 +29,26 @@ pub struct Exact {
     /// A Redis or Valkey through which pods share answers and purges. Omitted: `REDIS_URL`, or
     /// memory only.
     pub redis: Option<Redis>,
-    /// A long random text that seals the entries in Redis, so that whoever else can reach it can
-    /// neither read nor plant answers. While its Secret is missing, Redis is not used.
+    /// Keeps answers in a file too, so that they outlive the process. Omitted: only with
+    /// `--cache-dir`.
+    pub disk: Option<Disk>,
+    /// How long past its TTL an answer is kept, to be served when every target has failed.
+    /// Omitted: never.
+    pub stale_if_error: Option<value::Duration>,
+    /// A long random text that seals the entries in Redis and on disk, so that whoever else can
+    /// reach them can neither read nor plant answers. While its Secret is missing, neither is used.
     pub encryption_key: Option<SecretRef>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Disk {
+    /// The folder, outside a cluster. `--cache-dir` wins over it. Omitted: the state directory,
+    /// which in a cluster lasts as long as the pod.
+    #[schemars(length(min = 1))]
+    pub path: Option<String>,
+    /// The size at which the answers that are nearest to expiry make room. Default: 1Gi.
+    pub max_size: Option<ByteSize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +118,12 @@ impl Exact {
     }
 }
 
+impl Disk {
+    pub fn max_size(&self) -> usize {
+        self.max_size.map_or(1 << 30, |size| size.0)
+    }
+}
+
 impl Redis {
     pub fn timeout(&self) -> Duration {
         self.timeout
@@ -119,6 +143,14 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
     if exact.ttl.is_some_and(|ttl| ttl.0.is_zero()) {
         let cause = "must be more than 0; a workflow with `cache: false` turns caching off";
         problems.invalid("spec.exact.ttl", cause);
+    }
+    if let Some(disk) = &exact.disk {
+        if disk.path.as_deref() == Some("") {
+            problems.invalid("spec.exact.disk.path", "must not be empty");
+        }
+        if disk.max_size() < SMALLEST_DISK {
+            problems.invalid("spec.exact.disk.maxSize", "must be at least 1Mi");
+        }
     }
     if let Some(redis) = &exact.redis {
         validate_redis(redis, problems);

@@ -41,7 +41,13 @@ impl Entry {
 
     /// Whether the entry is younger than both its own TTL and the reader's limit.
     pub fn is_fresh(&self, now: SystemTime, max_age: Duration) -> bool {
-        self.age(now) < self.ttl.min(max_age) && self.stored_at <= now + CLOCK_SKEW
+        self.is_within(now, max_age, Duration::ZERO)
+    }
+
+    /// Whether the entry is fresh, or was less than `grace` ago.
+    pub fn is_within(&self, now: SystemTime, max_age: Duration, grace: Duration) -> bool {
+        let life = self.ttl.min(max_age).saturating_add(grace);
+        self.age(now) < life && self.stored_at <= now + CLOCK_SKEW
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -1,9 +1,9 @@
 //! What the pods of one config share through Redis.
 
 mod connection;
-mod envelope;
+mod guarded;
 mod lease;
-mod link;
+mod replacements;
 mod sweep;
 mod sync;
 
@@ -13,82 +13,100 @@ use std::time::{Duration, SystemTime};
 use cachecar_core::{Entry, Key};
 use tokio::task::JoinHandle;
 
+use crate::envelope::Envelope;
 use crate::local::Local;
 use crate::purges::Purge;
-use crate::{ABSENT, settings};
-use envelope::Envelope;
+use crate::{Absence, settings};
+use guarded::GuardedConnection;
 pub use lease::Lease;
-use link::Link;
+use replacements::Replacements;
 use sync::Synchronizer;
 
 /// How long a purge waits for Redis to drop the entries that it has voided.
 const SWEEP_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Fleet {
-    link: Arc<Link>,
+    redis: Arc<GuardedConnection>,
     envelope: Arc<Envelope>,
     synchronizer: Arc<Synchronizer>,
+    replacements: Arc<Replacements>,
     local: Arc<Local>,
     task: JoinHandle<()>,
 }
 
 impl Fleet {
-    /// Connects in the background, and keeps `local` in step with the fleet's purges.
+    /// Connects in the background, and keeps `local` in step with the fleet.
     pub fn start(settings: &settings::Redis, local: Arc<Local>) -> Self {
-        let envelope = Arc::new(Envelope::new(settings));
-        let link = Arc::new(Link::new(settings.clone(), envelope.name_of("probe")));
+        let envelope = Arc::new(Envelope::new(&settings.key_prefix, &settings.format));
+        let redis = GuardedConnection::new(settings.clone(), envelope.name_of("probe"));
         let synchronizer = Synchronizer::new(envelope.name_of("purges-1"), local.clone());
-        let synchronizer = Arc::new(synchronizer);
-        let task = tokio::spawn(link.clone().maintain(synchronizer.clone()));
+        let (redis, synchronizer) = (Arc::new(redis), Arc::new(synchronizer));
+        let replacements = Arc::new(Replacements::new(envelope.clone(), local.clone()));
+        let task =
+            tokio::spawn((redis.clone()).maintain(synchronizer.clone(), replacements.clone()));
         Self {
-            link,
+            redis,
             envelope,
             synchronizer,
+            replacements,
             local,
             task,
         }
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.link.is_healthy()
+        self.redis.is_healthy()
     }
 
     pub fn has_synced(&self) -> bool {
         self.synchronizer.has_synced()
     }
 
-    pub async fn get(&self, key: &Key) -> Result<Entry, &'static str> {
-        let name = self.envelope.entry_name(key);
-        let value = self.link.read(&name, self.envelope.largest()).await;
-        match value.ok_or("store_down")? {
-            value if value.is_empty() => Err(ABSENT),
-            value => (self.envelope.open(&name, value))
-                .filter(|entry| entry.key == *key)
-                .ok_or("unreadable"),
-        }
+    /// One result for each key. A value of more than `limit` bytes is unreadable.
+    pub async fn get(&self, keys: &[Key], limit: usize) -> Vec<Result<Entry, Absence>> {
+        let names = Vec::from_iter(keys.iter().map(|key| self.envelope.entry_name(key)));
+        let limit = limit.min(self.envelope.largest());
+        let Some(values) = self.redis.read_all(&names, limit).await else {
+            return vec![Err(Absence::StoreDown); keys.len()];
+        };
+        let read = keys.iter().zip(&names).zip(values);
+        read.map(|((key, name), value)| self.envelope.read(key, name, value))
+            .collect()
     }
 
-    pub async fn put(&self, entry: &Entry) {
-        let left = entry.ttl.saturating_sub(entry.age(SystemTime::now()));
-        if left.as_millis() == 0 || !self.link.is_healthy() {
+    /// They are kept for `grace` past their TTL.
+    pub async fn put(&self, entries: &[Arc<Entry>], grace: Duration) {
+        if !self.redis.is_healthy() {
             return;
         }
-        let name = self.envelope.entry_name(&entry.key);
-        let mut set = redis::cmd("SET");
-        set.arg(&name).arg(self.envelope.close(&name, entry));
-        set.arg("PX").arg(left.as_millis() as u64);
-        self.link.write::<()>(&set).await;
+        let now = SystemTime::now();
+        let commands = Vec::from_iter(entries.iter().filter_map(|entry| {
+            let life = entry.ttl.saturating_add(grace);
+            let left = life.saturating_sub(entry.age(now)).as_millis() as u64;
+            let name = self.envelope.entry_name(&entry.key);
+            let mut set = redis::cmd("SET");
+            set.arg(&name).arg(self.envelope.close(&name, entry));
+            set.arg("PX").arg(left);
+            (left > 0).then_some(set)
+        }));
+        self.redis.write_all::<()>(&commands).await;
+    }
+
+    /// Has the other pods drop any other answer that they hold for the entry's key.
+    pub async fn announce(&self, entry: &Entry) {
+        let announcement = self.replacements.announcement(entry);
+        self.redis.write::<()>(&announcement).await;
     }
 
     /// `None` once another pod's lease has ended or `longest` has passed, or if Redis is down.
     pub async fn lease_or_wait(&self, key: &Key, longest: Duration) -> Option<Lease> {
         let name = self.envelope.lease_name(key);
-        lease::take_or_wait(&self.link, name, longest).await
+        lease::take_or_wait(&self.redis, name, longest).await
     }
 
     /// Returns whether the purge has reached Redis.
     pub async fn purge(&self, what: Purge) -> bool {
-        let Some(connection) = self.synchronizer.purge(&self.link, what.clone()).await else {
+        let Some(connection) = self.synchronizer.purge(&self.redis, what.clone()).await else {
             return false;
         };
         let sweep = sweep::run(connection, self.envelope.clone(), self.local.log(), what);

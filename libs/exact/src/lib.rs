@@ -1,39 +1,48 @@
-//! The exact tier: answers by key, in memory and in Redis.
+//! The exact tier: answers by key, in memory, in Redis and on disk.
 //!
 //! ```text
 //! Exact ──► Local: this pod's memory cache, and the purges that it knows of
-//!   │         ▲ kept in step by a background task
-//!   └─────► Fleet: the entries, leases and purge log in Redis
+//!   │         ▲ kept in step by background tasks
+//!   ├─────► Fleet: the entries, leases and purge log in Redis
+//!   └─────► Disk: the entries and purge log in a file
 //! ```
 //!
-//! A fault in Redis is a miss. Nothing that a request calls here can fail.
+//! A fault in Redis or on disk is a miss. Nothing that a request calls here can fail.
 
+mod disk;
+mod envelope;
 mod fleet;
 mod local;
+mod lookup;
 mod memory;
 mod purges;
+#[cfg(test)]
+mod released;
 #[cfg(test)]
 mod samples;
 mod settings;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use cachecar_core::{Entry, Health, Key};
 use cachecar_crds::Config;
 use cachecar_crds::value::TierMode;
 
+use disk::Disk;
 use fleet::Fleet;
 pub use fleet::Lease;
 use local::Local;
+pub use lookup::{Absence, Lookup, Store};
 pub use purges::Purge;
-pub use settings::Error;
-use settings::{Settings, Sharing};
+pub use settings::{Defaults, Error};
+use settings::{Settings, Use};
 
 pub struct Exact {
     settings: Settings,
     local: Arc<Local>,
     fleet: Option<Arc<Fleet>>,
+    disk: Option<Arc<Disk>>,
 }
 
 pub enum Claim {
@@ -46,34 +55,35 @@ pub enum Claim {
 pub struct Purged {
     /// False if the purge has reached this pod only.
     pub fleet: bool,
+    /// The disk has not taken the purge yet, so a restart would undo it.
+    pub is_unsaved: bool,
 }
 
 impl Exact {
-    /// Takes over the memory cache and the connection of `previous` where the settings allow.
+    /// Takes over the memory cache and the connections of `previous` where the settings allow.
     pub fn new(
         config: &Config,
-        default_memory: usize,
+        defaults: &Defaults,
         previous: Option<&Self>,
     ) -> Result<Self, Error> {
-        let settings = Settings::new(config, default_memory, |name| std::env::var(name).ok())?;
+        let settings = Settings::new(config, defaults, |name| std::env::var(name).ok())?;
         let previous = previous.filter(|previous| previous.settings.scope == settings.scope);
         let local = previous.map_or_else(Local::new, |previous| previous.local.clone());
-        local.memory.resize(settings.max_memory);
+        local.memory.configure(settings.max_memory, settings.grace);
 
-        let unchanged = previous.filter(|previous| previous.settings.sharing == settings.sharing);
-        let fleet = match (unchanged, &settings.sharing) {
-            (Some(previous), _) => previous.fleet.clone(),
-            (None, Sharing::Off) => None,
-            (None, Sharing::Unusable(cause)) => {
-                tracing::warn!(cause, "Redis is not used");
-                None
-            }
-            (None, Sharing::On(redis)) => Some(Arc::new(Fleet::start(redis, local.clone()))),
+        let fleet = match previous {
+            Some(previous) if previous.settings.redis == settings.redis => previous.fleet.clone(),
+            _ => (settings.redis).start("Redis", |it| Fleet::start(it, local.clone())),
+        };
+        let disk = match previous {
+            Some(previous) if previous.settings.disk == settings.disk => previous.disk.clone(),
+            _ => (settings.disk).start("the disk", |it| Disk::start(it, local.clone())),
         };
         Ok(Self {
             settings,
             local,
             fleet,
+            disk,
         })
     }
 
@@ -96,33 +106,7 @@ impl Exact {
     }
 
     pub fn is_purged(&self, entry: &Entry) -> bool {
-        // Until a pod has read the fleet's log it can't vouch for what the fleet has written.
-        let is_blind = || match &self.fleet {
-            Some(fleet) => !fleet.has_synced(),
-            None => self.settings.sharing != Sharing::Off,
-        };
-        self.local.is_purged(entry) || (entry.purge_epoch > self.epoch() && is_blind())
-    }
-
-    /// The entry and the store that had it, or why there is none to serve.
-    pub async fn get(
-        &self,
-        key: &Key,
-        max_age: Duration,
-    ) -> Result<(Arc<Entry>, &'static str), &'static str> {
-        let in_memory = match self.recall(key, max_age) {
-            Ok(entry) => return Ok((entry, "memory")),
-            Err(reason) => reason,
-        };
-        let Some(fleet) = &self.fleet else {
-            return Err(in_memory);
-        };
-        // Boxed, so that a memory hit doesn't pay for moving this large future about.
-        match Box::pin(self.fetch(fleet, key, max_age)).await {
-            Ok(entry) => Ok((entry, "redis")),
-            Err(ABSENT) => Err(in_memory),
-            Err(reason) => Err(reason),
-        }
+        self.local.is_purged(entry) || (entry.purge_epoch > self.epoch() && self.is_blind())
     }
 
     /// After a miss: takes the lease, or waits for the pod that has it. Those who waited in vain
@@ -132,7 +116,7 @@ impl Exact {
             return Claim::Go(None);
         }
         // A call in this pod may have ended since the miss.
-        if let Ok(entry) = self.recall(key, max_age) {
+        if let Ok((entry, _)) = self.recall(key, max_age.into()) {
             return Claim::Found(entry);
         }
         let may_wait = !self.longest_wait().is_zero();
@@ -141,66 +125,83 @@ impl Exact {
         };
         let lease = Box::pin(fleet.lease_or_wait(key, self.longest_wait())).await;
         // Even with the lease: its last holder may have finished since the miss.
-        match Box::pin(self.fetch(fleet, key, max_age)).await {
-            Ok(entry) => Claim::Found(entry),
+        match self.find(key, max_age).await {
+            Ok((entry, _)) => Claim::Found(entry),
             Err(_) => Claim::Go(lease),
         }
     }
 
     /// Stores the entry unless a purge has overtaken it, then frees those who wait on the lease.
     pub async fn put(&self, entry: Arc<Entry>, lease: Option<Lease>) {
-        if self.local.is_purged(&entry) {
-            return;
-        }
-        self.local.memory.insert(&entry);
-        if let Some(fleet) = &self.fleet {
-            Box::pin(fleet.put(&entry)).await;
-        }
+        self.put_many(vec![entry]).await;
         drop(lease);
     }
 
-    /// If Redis is out of reach, the purge is kept and handed to the fleet when it is back.
+    /// Stores an answer for which a caller turned an older one down, and has the other pods
+    /// forget theirs.
+    pub async fn replace(&self, entry: Arc<Entry>, lease: Option<Lease>) {
+        self.put(entry.clone(), lease).await;
+        if let Some(fleet) = &self.fleet {
+            Box::pin(fleet.announce(&entry)).await;
+        }
+    }
+
+    /// Stores those that no purge has overtaken, with one round trip to Redis and one write to disk.
+    pub async fn put_many(&self, mut entries: Vec<Arc<Entry>>) {
+        entries.retain(|entry| !self.local.is_purged(entry));
+        for entry in &entries {
+            self.local.memory.insert(entry);
+        }
+        if let Some(fleet) = &self.fleet {
+            Box::pin(fleet.put(&entries, self.settings.grace)).await;
+        }
+        if let Some(disk) = &self.disk {
+            Box::pin(disk.put(entries, self.settings.grace)).await;
+        }
+    }
+
+    /// If Redis or the disk is out of reach, the purge is kept and handed over when it is back.
     pub async fn purge(&self, what: Purge) -> Purged {
-        let Some(fleet) = &self.fleet else {
-            self.local.purge(what, purges::clock());
-            return Purged { fleet: false };
+        // Another process may have just purged there, and logs that diverge void everything.
+        self.sync_disk().await;
+        let fleet = match &self.fleet {
+            Some(fleet) => fleet.purge(what).await,
+            None => {
+                self.local.purge(what, purges::clock());
+                false
+            }
         };
-        let fleet = fleet.purge(what).await;
-        Purged { fleet }
+        let is_unsaved = !self.sync_disk().await;
+        Purged { fleet, is_unsaved }
     }
 
     pub fn health(&self) -> Vec<Health> {
-        let redis = Health {
-            name: "redis".into(),
-            up: self.fleet.as_ref().is_some_and(|fleet| fleet.is_healthy()),
-        };
-        Vec::from_iter((self.settings.sharing != Sharing::Off).then_some(redis))
+        let Settings { redis, disk, .. } = &self.settings;
+        let redis = redis.health("redis", self.fleet.as_deref().map(Fleet::is_healthy));
+        let disk = disk.health("disk", self.disk.as_deref().map(Disk::is_healthy));
+        redis.into_iter().chain(disk).collect()
     }
 
-    fn recall(&self, key: &Key, max_age: Duration) -> Result<Arc<Entry>, &'static str> {
-        self.usable(self.local.memory.get(key).ok_or(ABSENT)?, max_age)
+    /// Leaves the disk's answers in one file.
+    pub async fn shutdown(&self) {
+        if let Some(disk) = &self.disk {
+            disk.close().await;
+        }
     }
 
-    async fn fetch(
-        &self,
-        fleet: &Fleet,
-        key: &Key,
-        max_age: Duration,
-    ) -> Result<Arc<Entry>, &'static str> {
-        let entry = self.usable(Arc::new(fleet.get(key).await?), max_age)?;
-        self.local.memory.insert(&entry);
-        Ok(entry)
+    /// Until a pod has read the fleet's log it can't vouch for what it did not store itself.
+    fn is_blind(&self) -> bool {
+        match &self.fleet {
+            Some(fleet) => !fleet.has_synced(),
+            None => self.settings.redis != Use::Off,
+        }
     }
 
-    fn usable(&self, entry: Arc<Entry>, max_age: Duration) -> Result<Arc<Entry>, &'static str> {
-        if !entry.is_fresh(SystemTime::now(), max_age) {
-            Err("expired")
-        } else if self.local.is_purged(&entry) {
-            Err("purged")
-        } else {
-            Ok(entry)
+    /// False if there is a disk, and its purge log is not this pod's.
+    async fn sync_disk(&self) -> bool {
+        match &self.disk {
+            Some(disk) => disk.sync().await,
+            None => self.settings.disk == Use::Off,
         }
     }
 }
-
-const ABSENT: &str = "absent";

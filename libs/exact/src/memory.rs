@@ -21,7 +21,13 @@ const EXPIRY_INTERVAL: Duration = Duration::from_mins(1);
 
 pub struct Memory {
     cache: Cache<Key, Arc<Entry>, ResidentBytes>,
-    next_expiry: Mutex<Instant>,
+    expiry: Mutex<Expiry>,
+}
+
+struct Expiry {
+    next: Instant,
+    /// How long an entry is kept past its TTL.
+    grace: Duration,
 }
 
 #[derive(Clone)]
@@ -53,11 +59,15 @@ impl Memory {
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         Self {
             cache: Cache::with_options(options, ResidentBytes, hasher, lifecycle),
-            next_expiry: Mutex::new(Instant::now() + EXPIRY_INTERVAL),
+            expiry: Mutex::new(Expiry {
+                next: Instant::now() + EXPIRY_INTERVAL,
+                grace: Duration::ZERO,
+            }),
         }
     }
 
-    pub fn resize(&self, bytes: usize) {
+    pub fn configure(&self, bytes: usize, grace: Duration) {
+        self.expiry.lock().grace = grace;
         if self.cache.capacity() != bytes as u64 {
             self.cache.set_capacity(bytes as u64);
         }
@@ -86,17 +96,21 @@ impl Memory {
         self.expire_now_and_then();
     }
 
+    pub fn remove_if(&self, key: &Key, is_unwanted: impl FnOnce(&Entry) -> bool) {
+        self.cache.remove_if(key, |entry| is_unwanted(entry));
+    }
+
     pub fn retain(&self, keep: impl Fn(&Entry) -> bool) {
         self.cache.retain(|_, entry| keep(entry));
     }
 
     /// Eviction knows nothing of TTLs, and would protect entries that can never hit again.
     fn expire_now_and_then(&self) {
-        let mut next = self.next_expiry.lock();
-        if Instant::now() >= *next {
-            *next = Instant::now() + EXPIRY_INTERVAL;
+        let mut expiry = self.expiry.lock();
+        if Instant::now() >= expiry.next {
+            expiry.next = Instant::now() + EXPIRY_INTERVAL;
             let now = SystemTime::now();
-            self.retain(|entry| entry.is_fresh(now, Duration::MAX));
+            self.retain(|entry| entry.is_within(now, Duration::MAX, expiry.grace));
         }
     }
 }
@@ -108,7 +122,7 @@ mod tests {
 
     fn memory(bytes: usize) -> Memory {
         let memory = Memory::new();
-        memory.resize(bytes);
+        memory.configure(bytes, Duration::ZERO);
         memory
     }
 
@@ -142,6 +156,18 @@ mod tests {
     }
 
     #[test]
+    fn an_expired_entry_stays_for_its_grace() {
+        let memory = memory(0);
+        memory.configure(10_000, Duration::from_hours(1));
+        memory.expiry.lock().next = Instant::now();
+        memory.insert(&Entry {
+            ttl: Duration::ZERO,
+            ..entry(1, "")
+        });
+        assert!(memory.get(&key(1)).is_some());
+    }
+
+    #[test]
     fn entries_that_have_expired_or_come_from_the_future_give_their_room_back() {
         let memory = memory(10_000);
         memory.insert(&Entry {
@@ -152,7 +178,7 @@ mod tests {
             stored_at: SystemTime::now() + Duration::from_hours(1),
             ..entry(3, "")
         });
-        *memory.next_expiry.lock() = Instant::now();
+        memory.expiry.lock().next = Instant::now();
         memory.insert(&entry(2, ""));
         assert_eq!(memory.bytes(), weight(&entry(2, "")));
     }

@@ -105,6 +105,21 @@ impl Log {
         }
     }
 
+    /// The log on which this pod and its disk should agree. Neither outranks the other.
+    pub fn merge(&self, other: &Self, now: u64) -> Self {
+        match other.epoch() < self.floor {
+            true => self.clone(),
+            false => self.reconcile(Some(other), false, now),
+        }
+    }
+
+    /// The purges whose stamp is above `epoch`, oldest first.
+    pub fn since(&self, epoch: u64) -> impl Iterator<Item = (u64, &Purge)> {
+        let purges = self.purges.iter().map(|(stamp, what)| (*stamp, what));
+        let all = [(self.floor, &Purge::All)].into_iter().chain(purges);
+        all.filter(move |(stamp, _)| *stamp > epoch)
+    }
+
     /// Stamps are unique, so a log that has another's last stamp continues that log.
     fn has_seen(&self, epoch: u64) -> bool {
         self.floor == epoch || self.purges.iter().any(|(stamp, _)| *stamp == epoch)

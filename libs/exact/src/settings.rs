@@ -1,7 +1,10 @@
 //! The tier's settings: the spec, its Secrets, and the variables that fill in what it leaves unset.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cachecar_core::Health;
 use cachecar_crds::spec::exact;
 use cachecar_crds::value::{Secret, SecretRef, TierMode};
 use cachecar_crds::{Config, Scope};
@@ -17,6 +20,19 @@ pub enum Error {
     /// The URL is left out because it can hold a password.
     #[error("REDIS_URL must look like redis://HOST:PORT/DB, or rediss:// for TLS")]
     Url,
+    #[error("spec.exact.disk needs a `path`, --cache-dir or --state-dir")]
+    NoFolder,
+}
+
+/// What the process decides, where the spec doesn't.
+#[derive(Clone, Default)]
+pub struct Defaults {
+    pub max_memory: usize,
+    pub ttl: Option<Duration>,
+    /// Turns the disk on, and wins over a path in the spec.
+    pub cache_dir: Option<PathBuf>,
+    /// The folder of a disk that the spec turns on and gives no path.
+    pub state_dir: Option<PathBuf>,
 }
 
 pub struct Settings {
@@ -25,20 +41,38 @@ pub struct Settings {
     pub mode: TierMode,
     pub max_memory: usize,
     pub longest_wait: Duration,
-    pub sharing: Sharing,
+    /// How long entries are kept past their TTL, for `staleIfError`.
+    pub grace: Duration,
+    pub redis: Use<Redis>,
+    pub disk: Use<Disk>,
 }
 
 #[derive(PartialEq)]
-pub enum Sharing {
+pub enum Use<Store> {
     Off,
-    /// Redis is asked for and can't be used. That must not hold back the rest of the config.
+    /// It is asked for and can't be used. That must not hold back the rest of the config.
     Unusable(String),
-    On(Box<Redis>),
+    On(Box<Store>),
+}
+
+/// What decides how entries look outside the process.
+#[derive(Clone, PartialEq)]
+pub struct Format {
+    pub scope: Scope,
+    pub encryption_key: Option<Secret>,
+    pub largest_entry: usize,
+}
+
+#[derive(PartialEq)]
+pub struct Disk {
+    pub format: Format,
+    pub folder: PathBuf,
+    pub max_size: usize,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Redis {
-    pub scope: Scope,
+    pub format: Format,
     pub url: Secret,
     pub password: Option<Secret>,
     pub topology: Topology,
@@ -47,8 +81,6 @@ pub struct Redis {
     pub identity: Option<(Secret, Secret)>,
     pub key_prefix: String,
     pub deadline: Duration,
-    pub encryption_key: Option<Secret>,
-    pub largest_entry: usize,
 }
 
 #[derive(Clone, PartialEq)]
@@ -64,7 +96,7 @@ pub enum Topology {
 impl Settings {
     pub fn new(
         config: &Config,
-        default_memory: usize,
+        defaults: &Defaults,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Error> {
         let variable = |name| {
@@ -72,8 +104,11 @@ impl Settings {
             Some(value.trim().to_owned()).filter(|value| !value.is_empty())
         };
         let spec = config.spec.exact.clone().unwrap_or_default();
-        let ttl = match (spec.ttl, variable("REDIS_TTL_RESPONSES")) {
-            (Some(ttl), _) => ttl.0,
+        let ttl = match (
+            spec.ttl.map(|it| it.0).or(defaults.ttl),
+            variable("REDIS_TTL_RESPONSES"),
+        ) {
+            (Some(ttl), _) => ttl,
             (None, Some(seconds)) => match seconds.parse::<u32>() {
                 Ok(seconds @ 1..) => Duration::from_secs(seconds.into()),
                 _ => return Err(Error::Ttl(seconds)),
@@ -89,35 +124,90 @@ impl Settings {
             }
         }
         redis.key_prefix = redis.key_prefix.or_else(|| variable("REDIS_KEY_RESPONSES"));
-        let sharing = if spec.redis.is_none() && redis.url.is_none() {
-            Sharing::Off
-        } else {
-            Redis::new(config, &redis, &spec.encryption_key)
-                .map_or_else(Sharing::Unusable, |redis| Sharing::On(Box::new(redis)))
+        let redis = match spec.redis.is_some() || redis.url.is_some() {
+            true => Redis::new(config, &redis, &spec).into(),
+            false => Use::Off,
+        };
+        let disk = match Disk::folder(&spec, defaults)? {
+            Some(folder) => Disk::new(config, folder, &spec).into(),
+            None => Use::Off,
         };
 
         Ok(Self {
             scope: config.scope.clone(),
             ttl,
             mode: spec.mode.unwrap_or_default(),
-            max_memory: spec.max_memory.map_or(default_memory, |size| size.0),
+            max_memory: spec.max_memory.map_or(defaults.max_memory, |size| size.0),
             longest_wait: spec.longest_wait(),
-            sharing,
+            grace: spec.stale_if_error.map_or(Duration::ZERO, |time| time.0),
+            redis,
+            disk,
+        })
+    }
+}
+
+impl<Store> Use<Store> {
+    pub fn start<T>(&self, name: &str, start: impl FnOnce(&Store) -> T) -> Option<Arc<T>> {
+        match self {
+            Self::Off => None,
+            Self::Unusable(cause) => {
+                tracing::warn!(cause, "{name} is not used");
+                None
+            }
+            Self::On(settings) => Some(Arc::new(start(settings))),
+        }
+    }
+
+    /// `is_up` is `None` for a store that did not start.
+    pub fn health(&self, name: &str, is_up: Option<bool>) -> Option<Health> {
+        (!matches!(self, Self::Off)).then(|| Health {
+            name: name.into(),
+            up: is_up == Some(true),
+        })
+    }
+}
+
+impl<Store> From<Result<Store, String>> for Use<Store> {
+    fn from(settings: Result<Store, String>) -> Self {
+        settings.map_or_else(Self::Unusable, |it| Self::On(Box::new(it)))
+    }
+}
+
+impl Format {
+    fn new(config: &Config, exact: &exact::Exact) -> Result<Self, String> {
+        let key = exact.encryption_key.as_ref();
+        let largest_answer = config.spec.limits.unwrap_or_default().stored_answer();
+        Ok(Self {
+            scope: config.scope.clone(),
+            encryption_key: key.map(|it| secret(config, it)).transpose()?,
+            largest_entry: largest_answer.saturating_add(ENTRY_OVERHEAD),
+        })
+    }
+}
+
+impl Disk {
+    fn folder(exact: &exact::Exact, defaults: &Defaults) -> Result<Option<PathBuf>, Error> {
+        let Some(disk) = &exact.disk else {
+            return Ok(defaults.cache_dir.clone());
+        };
+        let folder = (defaults.cache_dir.clone())
+            .or_else(|| disk.path.as_ref().map(PathBuf::from))
+            .or_else(|| defaults.state_dir.clone());
+        folder.map(Some).ok_or(Error::NoFolder)
+    }
+
+    fn new(config: &Config, folder: PathBuf, exact: &exact::Exact) -> Result<Self, String> {
+        Ok(Self {
+            format: Format::new(config, exact)?,
+            folder,
+            max_size: exact.disk.clone().unwrap_or_default().max_size(),
         })
     }
 }
 
 impl Redis {
-    fn new(
-        config: &Config,
-        spec: &exact::Redis,
-        encryption_key: &Option<SecretRef>,
-    ) -> Result<Self, String> {
-        let secret = |reference: &SecretRef| {
-            let name = &reference.secret_key_ref.name;
-            let secret = config.secret(reference).cloned();
-            secret.ok_or_else(|| format!("Secret `{name}` is unavailable"))
-        };
+    fn new(config: &Config, spec: &exact::Redis, exact: &exact::Exact) -> Result<Self, String> {
+        let secret = |reference: &SecretRef| secret(config, reference);
         let optional = |reference: &Option<SecretRef>| reference.as_ref().map(secret).transpose();
 
         let url = optional(&spec.url_from)?
@@ -138,9 +228,8 @@ impl Redis {
             Some(client) => Some((secret(&client.certificate)?, secret(&client.key)?)),
             None => None,
         };
-        let largest_answer = config.spec.limits.unwrap_or_default().stored_answer();
         Ok(Self {
-            scope: config.scope.clone(),
+            format: Format::new(config, exact)?,
             url,
             password: optional(&spec.password)?,
             topology,
@@ -149,10 +238,14 @@ impl Redis {
             identity,
             key_prefix: spec.key_prefix.as_deref().unwrap_or("cachecar:").into(),
             deadline: spec.timeout(),
-            encryption_key: optional(encryption_key)?,
-            largest_entry: largest_answer.saturating_add(ENTRY_OVERHEAD),
         })
     }
+}
+
+fn secret(config: &Config, reference: &SecretRef) -> Result<Secret, String> {
+    let name = &reference.secret_key_ref.name;
+    let secret = config.secret(reference).cloned();
+    secret.ok_or_else(|| format!("Secret `{name}` is unavailable"))
 }
 
 fn is_redis_url(url: &str) -> bool {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use cachecar_core::{ApiError, Key};
 use cachecar_crds::spec::CacheConfigSpec;
 use cachecar_exact::Purge;
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, parse};
@@ -42,6 +43,11 @@ pub async fn route(
     let what = parse::<Order>(&body)?.into_purge(&loaded.config.spec)?;
     let purged = loaded.exact.purge(what).await;
     tracing::info!(fleet = purged.fleet, "purged");
+    if purged.is_unsaved {
+        let message = "the purge holds while this gateway runs, but its disk has not taken it";
+        let status = StatusCode::SERVICE_UNAVAILABLE;
+        return Err(ApiError::new(status, "purge_unsaved", message).into());
+    }
     let reached = if purged.fleet {
         Reach::Fleet
     } else {

@@ -1,10 +1,12 @@
 //! `cachecar serve`: starts the parts, listens, and drains on a signal.
 
-use std::io;
+use std::fs::DirBuilder;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{env, io};
 
 use anyhow::Context;
 use cachecar_core::UserPath;
@@ -43,9 +45,16 @@ pub struct Serve {
     /// Holds the admin key, unless `spec.admin.key` gives one.
     #[arg(long, env = "CACHECAR_ADMIN_KEY_FILE", value_name = "FILE")]
     admin_key_file: Option<PathBuf>,
-    /// A folder for the usage database, models and the last good compiled config.
+    /// A folder for the usage database, models and the last good compiled config. Without it, usage
+    /// goes to `$XDG_STATE_HOME/cachecar` or `~/.local/state/cachecar`.
     #[arg(long, env = "CACHECAR_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Keeps answers in this folder too, so that they outlive the process.
+    #[arg(long, env = "CACHECAR_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// How long an answer is served, unless the config says. Default: 1h.
+    #[arg(long, env = "CACHECAR_TTL", value_parser = parse_ttl)]
+    ttl: Option<Duration>,
     /// The subtree that `X-User-Path` must stay in, and its default.
     #[arg(long, env = "CACHECAR_USER_PATH", default_value = "/", value_parser = UserPath::parse)]
     user_path: UserPath,
@@ -83,15 +92,22 @@ impl Serve {
 
         let apps = Listener::bind(&self.listen).context("--listen")?;
         let ops = Listener::bind(&self.ops_listen).context("--ops-listen")?;
-        if let Some(folder) = &self.state_dir {
-            std::fs::create_dir_all(folder)
-                .with_context(|| format!("--state-dir {}", folder.display()))?;
+        for (flag, folder) in [
+            ("--state-dir", &self.state_dir),
+            ("--cache-dir", &self.cache_dir),
+        ] {
+            if let Some(folder) = folder {
+                create_private(folder).with_context(|| format!("{flag} {}", folder.display()))?;
+            }
         }
         let source = self.source();
         let options = Options {
             is_in_pod: self.compiled.is_some(),
             admin_key_file: self.admin_key_file,
+            data_dir: self.state_dir.clone().or_else(users_state_dir),
             state_dir: self.state_dir,
+            cache_dir: self.cache_dir,
+            ttl: self.ttl,
             pinned_path: self.user_path,
             subscriptions_path: self.subscriptions_path,
             ops_ip: ops.address().ip(),
@@ -135,6 +151,34 @@ impl Serve {
             }),
         }
     }
+}
+
+/// By the XDG Base Directory Specification. A process that is given no home keeps no state, and
+/// neither does one whose home is read-only, as in a container.
+fn users_state_dir() -> Option<PathBuf> {
+    let variable = |name| {
+        env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|it| it.is_absolute())
+    };
+    let base = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+    let folder = base?.join("cachecar");
+    if let Err(cause) = create_private(&folder) {
+        let folder = folder.display();
+        tracing::warn!(%folder, %cause, "usage will not outlive this process; give --state-dir");
+        return None;
+    }
+    Some(folder)
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn parse_ttl(text: &str) -> anyhow::Result<Duration> {
+    let ttl = humantime::parse_duration(text)?;
+    anyhow::ensure!(!ttl.is_zero(), "must be more than 0");
+    Ok(ttl)
 }
 
 /// With one core, handing work between threads would be pure cost.

@@ -1,5 +1,8 @@
 //! A TCP relay on loopback, with which a test cuts one client off from a server.
 
+use std::pin::pin;
+
+use tokio::io::copy;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -13,6 +16,7 @@ enum State {
     Whole,
     Cut,
     Stalled,
+    HoldingReplies,
 }
 
 impl Cable {
@@ -42,6 +46,11 @@ impl Cable {
         self.state.send_replace(State::Stalled);
     }
 
+    /// Passes on what the client sends, and nothing that the server does.
+    pub fn hold_replies(&self) {
+        self.state.send_replace(State::HoldingReplies);
+    }
+
     pub fn mend(&self) {
         self.state.send_replace(State::Whole);
     }
@@ -53,7 +62,10 @@ async fn relay(mut client: TcpStream, port: u16, mut state: watch::Receiver<Stat
         .set_nodelay(true)
         .and(server.set_nodelay(true))
         .ok()?;
-    let mut copying = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
+    let mut commands = pin!(copy(&mut from_client, &mut to_server));
+    let mut replies = pin!(copy(&mut from_server, &mut to_client));
     loop {
         let now = *state.borrow_and_update();
         if now == State::Cut {
@@ -62,7 +74,8 @@ async fn relay(mut client: TcpStream, port: u16, mut state: watch::Receiver<Stat
         tokio::select! {
             biased;
             changed = state.changed() => changed.ok()?,
-            _ = &mut copying, if now == State::Whole => return None,
+            _ = &mut commands, if now != State::Stalled => return None,
+            _ = &mut replies, if now == State::Whole => return None,
         }
     }
 }

@@ -9,7 +9,7 @@ use redis::Cmd;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::Link;
+use super::guarded::GuardedConnection;
 
 /// How long the others wait for a holder that has died. A live one keeps renewing.
 const TERM: Duration = Duration::from_secs(2);
@@ -37,18 +37,22 @@ pub struct Lease {
 }
 
 struct Claimant {
-    link: Arc<Link>,
+    redis: Arc<GuardedConnection>,
     name: String,
     token: [u8; 16],
 }
 
-pub async fn take_or_wait(link: &Arc<Link>, name: String, longest: Duration) -> Option<Lease> {
+pub async fn take_or_wait(
+    redis: &Arc<GuardedConnection>,
+    name: String,
+    longest: Duration,
+) -> Option<Lease> {
     let claimant = Claimant {
-        link: link.clone(),
+        redis: redis.clone(),
         name,
         token: fastrand::u128(..).to_be_bytes(),
     };
-    let holder: Vec<u8> = link.write(&claimant.script(TAKE, TERM)).await?;
+    let holder: Vec<u8> = redis.write(&claimant.script(TAKE, TERM)).await?;
     if holder != claimant.token {
         claimant.wait_for(&holder, Instant::now() + longest).await;
         return None;
@@ -61,10 +65,10 @@ pub async fn take_or_wait(link: &Arc<Link>, name: String, longest: Duration) -> 
 impl Claimant {
     async fn hold(self, mut dropped: oneshot::Receiver<()>) {
         while timeout(RENEWAL, &mut dropped).await.is_err() {
-            self.link.write::<()>(&self.script(EXTEND, TERM)).await;
+            self.redis.write::<()>(&self.script(EXTEND, TERM)).await;
         }
         let release = self.script(EXTEND, Duration::ZERO);
-        self.link.write::<()>(&release).await;
+        self.redis.write::<()>(&release).await;
     }
 
     /// Waits for this holder only: following the next would line the waiters up one by one.
@@ -72,7 +76,7 @@ impl Claimant {
         let mut pause = FIRST_LOOK;
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             sleep(pause.min(left)).await;
-            let current = self.link.read(&self.name, self.token.len()).await;
+            let current = self.redis.read(&self.name, self.token.len()).await;
             if current.is_none_or(|current| current.is_empty() || current != holder) {
                 return;
             }

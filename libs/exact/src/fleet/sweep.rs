@@ -6,8 +6,8 @@ use std::time::Duration;
 use redis::RedisResult;
 
 use super::connection::{Connection, Primary};
-use super::envelope::Envelope;
-use super::link::within;
+use super::guarded::within;
+use crate::envelope::Envelope;
 use crate::purges::{Log, Purge};
 
 const STEP_DEADLINE: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::link::{Link, within};
+use super::guarded::{GuardedConnection, within};
 use crate::local::Local;
 use crate::purges::{Log, Purge, clock};
 
@@ -71,12 +71,12 @@ impl Synchronizer {
 
     /// Returns the connection over which the purge reached Redis. If there is none it holds in this
     /// pod, and a later `sync` passes it on.
-    pub async fn purge(&self, link: &Link, what: Purge) -> Option<Connection> {
+    pub async fn purge(&self, redis: &GuardedConnection, what: Purge) -> Option<Connection> {
         // One reading serves both ways, in case Redis took the purge and only its reply was lost.
         let now = clock();
-        let shared = within(link.patience(), async {
+        let shared = within(redis.patience(), async {
             let not_connected = || std::io::Error::from(std::io::ErrorKind::NotConnected);
-            let mut connection = link.connection().await.ok_or_else(not_connected)?;
+            let mut connection = redis.connection().await.ok_or_else(not_connected)?;
             let last_agreed = self.last_agreed.lock().await;
             self.exchange(&mut connection, *last_agreed, Some((&what, now)))
                 .await?;

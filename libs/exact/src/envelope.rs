@@ -1,4 +1,4 @@
-//! How entries look in Redis: their names, compression and seal.
+//! How entries look in Redis and on disk: their names, compression and seal.
 //!
 //! ```text
 //! name     PREFIX SCOPE :entry: ID      ID is the key, or with a seal a keyed hash of it
@@ -12,7 +12,8 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hmac;
 use ring::rand::{self, SystemRandom};
 
-use crate::settings;
+use crate::Absence;
+use crate::settings::Format;
 
 const SEALED: &[u8] = b"cachecar-sealed/1\n";
 const COMPRESSED: &[u8] = b"cachecar-zstd/1\n";
@@ -28,7 +29,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(settings: &settings::Redis) -> Self {
+    pub fn new(prefix: &str, settings: &Format) -> Self {
         let scope = KeyHasher::default()
             .part(&settings.scope.installation)
             .part(&settings.scope.namespace)
@@ -36,7 +37,7 @@ impl Envelope {
             .finish();
         let secret = settings.encryption_key.as_ref();
         Self {
-            stem: format!("{}{}", settings.key_prefix, &scope.to_string()[..24]),
+            stem: format!("{prefix}{}", &scope.to_string()[..24]),
             secret: secret.map(|text| hmac::Key::new(hmac::HMAC_SHA256, text.expose().as_bytes())),
             largest: settings.largest_entry,
         }
@@ -45,6 +46,10 @@ impl Envelope {
     /// The most bytes that a value may have, packed or not.
     pub fn largest(&self) -> usize {
         self.largest
+    }
+
+    pub fn stem(&self) -> &str {
+        &self.stem
     }
 
     pub fn name_of(&self, what: &str) -> String {
@@ -73,8 +78,36 @@ impl Envelope {
         self.derive(b"name", &key.0).map_or(*key, Key)
     }
 
+    pub fn id_of(&self, text: &str) -> Key {
+        self.id(&KeyHasher::default().part(text).finish())
+    }
+
     pub fn close(&self, name: &str, entry: &Entry) -> Vec<u8> {
-        let mut packed = pack(entry.encode());
+        self.seal(name, pack(entry.encode()))
+    }
+
+    /// The entry for `key` in what a store has under `name`, which is empty if it has nothing.
+    pub fn read(&self, key: &Key, name: &str, value: Vec<u8>) -> Result<Entry, Absence> {
+        if value.is_empty() {
+            return Err(Absence::Absent);
+        }
+        let entry = self.open(name, value).filter(|entry| entry.key == *key);
+        entry.ok_or(Absence::Unreadable)
+    }
+
+    /// `None` for a value that is damaged, too large, of another version, or not sealed for `name`.
+    pub fn open(&self, name: &str, value: Vec<u8>) -> Option<Entry> {
+        let mut value = self.unseal(name, value)?;
+        if let Some(frame) = value.strip_prefix(COMPRESSED) {
+            let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+            let size = usize::try_from(size).ok()?.min(self.largest);
+            value = zstd::bulk::decompress(frame, size).ok()?;
+        }
+        Entry::decode(value.into())
+    }
+
+    /// With no encryption key, this and [`Self::unseal`] change nothing.
+    pub fn seal(&self, name: &str, mut packed: Vec<u8>) -> Vec<u8> {
         let Some(cipher) = self.cipher(name) else {
             return packed;
         };
@@ -87,8 +120,7 @@ impl Envelope {
         [SEALED, &nonce, &packed].concat()
     }
 
-    /// `None` for a value that is damaged, too large, of another version, or not sealed for `name`.
-    pub fn open(&self, name: &str, mut value: Vec<u8>) -> Option<Entry> {
+    pub fn unseal(&self, name: &str, mut value: Vec<u8>) -> Option<Vec<u8>> {
         if let Some(cipher) = self.cipher(name) {
             let nonce = Nonce::assume_unique_for_key(*value.strip_prefix(SEALED)?.first_chunk()?);
             let text = SEALED.len() + NONCE_LEN..;
@@ -96,12 +128,7 @@ impl Envelope {
             let length = opened.ok()?.len();
             value.truncate(length);
         }
-        if let Some(frame) = value.strip_prefix(COMPRESSED) {
-            let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
-            let size = usize::try_from(size).ok()?.min(self.largest);
-            value = zstd::bulk::decompress(frame, size).ok()?;
-        }
-        Entry::decode(value.into())
+        Some(value)
     }
 
     /// Each name has a key of its own. That binds a value to its name, and no key sees enough
