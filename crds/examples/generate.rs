@@ -9,7 +9,7 @@ use cachecar_crds::Kind;
 use cachecar_crds::definitions::{Field, SCHEMA, definition, fields};
 use serde_json::Value;
 
-const COMMAND: &str = "cargo run -p cachecar-crds --example generate";
+const COMMAND: &str = "cargo run -p cachecar-crds --features definitions --example generate";
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let is_check = match env::args().nth(1).as_deref() {

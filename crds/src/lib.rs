@@ -9,6 +9,7 @@
 pub mod chain;
 mod compile;
 mod config;
+#[cfg(feature = "definitions")]
 pub mod definitions;
 pub mod manifest;
 mod problem;

@@ -23,7 +23,6 @@ use kube::api::{ApiResource, DynamicObject, Patch, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use parking_lot::RwLock;
-use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde_json::json;
@@ -35,11 +34,6 @@ use crate::settings::Settings;
 const FILE: &str = "keyring-v1.json";
 const RETRY: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(30);
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
-pub fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
 
 #[derive(Debug)]
 pub struct Certificates(RwLock<Arc<CertifiedKey>>);

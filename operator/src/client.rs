@@ -3,34 +3,29 @@
 //! Some clusters serve the very certificate that they hand out as their CA. kubectl accepts that
 //! and rustls does not, and kube takes no verifier of ours, so its stack is put together here.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::fs;
 
+use cachecar_net::tls::{Presented, Roots, verify_with};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_timeout::TimeoutConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::client::retry::RetryPolicy;
 use kube::{Client, Config};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, Error};
 use tower::{BoxError, ServiceBuilder};
 
 pub async fn connect() -> anyhow::Result<Client> {
     let config = Config::infer().await?;
     let mut tls = config.rustls_client_config()?;
     if let Some(roots) = &config.root_cert {
-        let verifier = Verifier {
-            file: config.root_cert_file.clone(),
-            roots: roots.iter().cloned().map(Into::into).collect(),
-            algorithms: tls.crypto_provider().signature_verification_algorithms,
-        };
-        tls.dangerous().set_certificate_verifier(Arc::new(verifier));
+        let first = Roots::from_iter(roots.iter().cloned().map(Into::into));
+        let file = config.root_cert_file.clone();
+        verify_with(&mut tls, move |server| {
+            // In a pod. It is read at each handshake, because the cluster's CA can be rotated.
+            let latest = file.as_ref().and_then(|file| fs::read(file).ok());
+            check(server, latest.map(Roots::from_pem).as_ref().unwrap_or(&first))
+        });
     }
     let https = HttpsConnectorBuilder::new().with_tls_config(tls);
     let mut connector = TimeoutConnector::new(https.https_or_http().enable_http1().build());
@@ -47,74 +42,20 @@ pub async fn connect() -> anyhow::Result<Client> {
     Ok(Client::new(service, config.default_namespace))
 }
 
-#[derive(Debug)]
-struct Verifier {
-    /// In a pod. It is read at each handshake, because the cluster's CA can be rotated.
-    file: Option<PathBuf>,
-    roots: Vec<CertificateDer<'static>>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl Verifier {
-    fn trusted(&self) -> Vec<CertificateDer<'static>> {
-        let read = |file| {
-            CertificateDer::pem_file_iter(file)
-                .and_then(Iterator::collect)
-                .ok()
-        };
-        let latest = self.file.as_ref().and_then(read);
-        latest.unwrap_or_else(|| self.roots.clone())
+fn check(server: &Presented<'_>, roots: &Roots) -> Result<(), Error> {
+    match server.check_chain(&roots.to_store()) {
+        // This is how rustls objects to a CA as a server. It has checked the dates by then.
+        Err(Error::InvalidCertificate(CertificateError::Other(_)))
+            if roots.contains(server.certificate) => {}
+        result => result?,
     }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        served: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let (trusted, parsed) = (self.trusted(), ParsedCertificate::try_from(served)?);
-        let is_pinned = trusted.iter().any(|it| it == served);
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted);
-        let algorithms = self.algorithms.all;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, algorithms) {
-            // This is how rustls objects to a CA as a server. It has checked the dates by then.
-            Err(Error::InvalidCertificate(CertificateError::Other(_))) if is_pinned => {}
-            result => result?,
-        }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        signed: &[u8],
-        served: &CertificateDer<'_>,
-        proof: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(signed, served, proof, &self.algorithms)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        signed: &[u8],
-        served: &CertificateDer<'_>,
-        proof: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(signed, served, proof, &self.algorithms)
-    }
+    server.check_name()
 }
 
 #[cfg(test)]
 mod tests {
     use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+    use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 
     use super::*;
 
@@ -128,14 +69,13 @@ mod tests {
     }
 
     fn accepts(trusted: &Authority, served: &CertificateDer<'_>, name: &str) -> bool {
-        let verifier = Verifier {
-            file: None,
-            roots: vec![trusted.der().clone()],
-            algorithms: crate::certificates::crypto().signature_verification_algorithms,
+        let server = Presented {
+            certificate: served,
+            intermediates: &[],
+            name: &ServerName::try_from(name).unwrap(),
+            now: UnixTime::now(),
         };
-        let name = ServerName::try_from(name).unwrap();
-        let verdict = verifier.verify_server_cert(served, &[], &name, &[], UnixTime::now());
-        verdict.is_ok()
+        check(&server, &Roots::from_pem(trusted.pem())).is_ok()
     }
 
     #[test]

@@ -105,7 +105,7 @@ fn named_key(config: &Config) -> Option<&SecretRef> {
 
 fn new_key() -> Vec<u8> {
     let mut key = [0; 32];
-    let random = crate::certificates::crypto().secure_random;
+    let random = cachecar_net::tls::crypto().secure_random;
     random.fill(&mut key).expect("the system has randomness");
     hex::encode(key).into()
 }

@@ -28,7 +28,7 @@ const DEFAULT_CONTAINER_ANNOTATION: &str = "kubectl.kubernetes.io/default-contai
 
 /// Why a pod is not admitted. Each message says what to do about it.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum Denial {
     #[error("the label {CONFIG_LABEL}: `{0}` is not the name of a CacheConfig")]
     ConfigName(String),
     #[error("annotation {0}: {1}")]
@@ -73,23 +73,23 @@ pub struct Target<'a> {
 }
 
 /// A label's value allows more than an object's name does.
-pub fn check_config_name(name: &str) -> Result<(), Refusal> {
+pub fn check_config_name(name: &str) -> Result<(), Denial> {
     let is_plain = |it: char| matches!(it, 'a'..='z' | '0'..='9' | '-' | '.');
     if name.is_empty() || !name.chars().all(is_plain) {
-        return Err(Refusal::ConfigName(name.into()));
+        return Err(Denial::ConfigName(name.into()));
     }
     Ok(())
 }
 
-pub fn inject(pod: &Value, target: &Target<'_>, policy: &Policy) -> Result<Injection, Refusal> {
+pub fn inject(pod: &Value, target: &Target<'_>, policy: &Policy) -> Result<Injection, Denial> {
     if pod["metadata"]["labels"][INJECT_LABEL] == "false" {
         if !policy.allow_opt_out {
-            return Err(Refusal::Forbidden("opting out of the sidecar"));
+            return Err(Denial::Forbidden("opting out of the sidecar"));
         }
         return Ok(Injection::default());
     }
     if pod["spec"]["hostNetwork"] == true {
-        return Err(Refusal::HostNetwork);
+        return Err(Denial::HostNetwork);
     }
     let annotations = &pod["metadata"]["annotations"];
     let annotation = |name: &str| annotations[name].as_str();
@@ -122,9 +122,9 @@ fn check_existing(
     position: usize,
     shape: &Shape,
     policy: &Policy,
-) -> Result<(), Refusal> {
+) -> Result<(), Denial> {
     if !container::has_config_volume(pod, shape) {
-        return Err(Refusal::Stale("config Secret"));
+        return Err(Denial::Stale("config Secret"));
     }
     if policy.allow_opt_out && policy.allow_image_override {
         return Ok(());
@@ -132,7 +132,7 @@ fn check_existing(
     let found = &pod["spec"]["initContainers"][position];
     let wanted = container::sidecar(pod, shape, policy);
     if found["command"] != wanted["command"] || found["args"] != wanted["args"] {
-        return Err(Refusal::Stale("command line"));
+        return Err(Denial::Stale("command line"));
     }
     Ok(())
 }
@@ -143,7 +143,7 @@ fn add_sidecar(
     shape: &Shape,
     target: &Target<'_>,
     policy: &Policy,
-) -> Result<usize, Refusal> {
+) -> Result<usize, Denial> {
     let pod = patch.pod();
     let volumes = container::volumes(shape);
     check_fit(pod, shape, &volumes)?;
@@ -169,25 +169,25 @@ fn add_sidecar(
     Ok(position)
 }
 
-fn check_fit(pod: &Value, shape: &Shape, volumes: &[Value]) -> Result<(), Refusal> {
+fn check_fit(pod: &Value, shape: &Shape, volumes: &[Value]) -> Result<(), Denial> {
     let spec = &pod["spec"];
     if spec["os"]["name"] == "windows" {
-        return Err(Refusal::Windows);
+        return Err(Denial::Windows);
     }
     if let Some(taken) =
         items(&spec["volumes"]).find(|own| volumes.iter().any(|it| it["name"] == own["name"]))
     {
-        return Err(Refusal::NameTaken("volume", name_of(taken).into()));
+        return Err(Denial::NameTaken("volume", name_of(taken).into()));
     }
     for container in init_containers(pod).chain(items(&spec["containers"])) {
         if container["name"] == CONTAINER {
-            return Err(Refusal::NameTaken("container", CONTAINER.into()));
+            return Err(Denial::NameTaken("container", CONTAINER.into()));
         }
         let tcp = items(&container["ports"]).filter(|it| it["protocol"] != "UDP");
         for declared in tcp {
             if let Some(port) = shape.ports().find(|it| declared["containerPort"] == *it) {
                 let holder = format!("container `{}`", name_of(container));
-                return Err(Refusal::PortClash { port, holder });
+                return Err(Denial::PortClash { port, holder });
             }
         }
     }

@@ -24,11 +24,11 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use cachecar_net::server::{BindError, Listener};
 use cachecar_telemetry::Telemetry;
 use clap::Parser;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -61,7 +61,9 @@ impl Operator {
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    match run(Settings::parse()).await {
+    let result = run(Settings::parse()).await;
+    cachecar_telemetry::flush_logs();
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("cachecar-operator: {error:#}");
@@ -72,18 +74,18 @@ async fn main() -> ExitCode {
 
 async fn run(settings: Settings) -> anyhow::Result<()> {
     // The HTTP clients look for it.
-    drop(certificates::crypto().install_default());
+    cachecar_net::tls::crypto();
     let telemetry = Telemetry::start("cachecar-operator")?;
     let mut terminate = signal(SignalKind::terminate())?;
     let ready = Arc::new(OnceLock::new());
     let probes = probes(telemetry.clone(), ready.clone());
-    tokio::spawn(axum::serve(listen(settings.metrics_port).await?, probes).into_future());
+    let _probes = listen(settings.metrics_port)?.serve(probes);
 
     let (operator, certificates) = tokio::select! {
         started = start(settings) => started?,
         _ = terminate.recv() => return Ok(()),
     };
-    let listener = listen(operator.settings.webhook_port).await?;
+    let listener = listen(operator.settings.webhook_port)?;
     let (stop, stopped) = watch::channel(());
     let webhook = webhook::serve(listener, certificates, operator.clone(), stopped.clone());
     ready.get_or_init(|| tracing::info!("ready"));
@@ -124,11 +126,8 @@ async fn start(settings: Settings) -> anyhow::Result<(Arc<Operator>, Arc<Certifi
     Ok((Arc::new(operator), certificates))
 }
 
-/// Every interface, in whichever address families the pod has.
-async fn listen(port: u16) -> anyhow::Result<TcpListener> {
-    let addresses: [std::net::SocketAddr; 2] = [([0u16; 8], port).into(), ([0u8; 4], port).into()];
-    let listener = TcpListener::bind(&addresses[..]).await;
-    listener.with_context(|| format!("cannot listen on port {port}"))
+fn listen(port: u16) -> Result<Listener, BindError> {
+    Listener::bind(&format!(":{port}"))
 }
 
 fn probes(telemetry: Telemetry, ready: Arc<OnceLock<()>>) -> axum::Router {

@@ -8,30 +8,23 @@ use std::time::{Duration, Instant};
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
-use axum::serve::Listener;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
+use cachecar_net::server::Listener;
+use cachecar_net::tls::crypto;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
 
 use crate::Operator;
-use crate::certificates::{Certificates, crypto};
+use crate::certificates::Certificates;
 
 /// A review of an update holds two objects of up to 3 MiB.
 const LARGEST_REVIEW: usize = 8 << 20;
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Longer than the API server keeps an idle connection, so that it is the one to close it.
-const IDLE: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize)]
 struct Review {
@@ -60,46 +53,24 @@ enum Verdict {
 
 /// Serves until `stopped` changes, then finishes the reviews in hand.
 pub async fn serve(
-    mut listener: TcpListener,
+    listener: Listener,
     certificates: Arc<Certificates>,
     operator: Arc<Operator>,
     mut stopped: watch::Receiver<()>,
 ) {
-    let tls = rustls::ServerConfig::builder_with_provider(crypto().into())
+    let tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports them")
-        .with_no_client_auth();
-    let tls = TlsAcceptor::from(Arc::new(tls.with_cert_resolver(certificates)));
+        .with_no_client_auth()
+        .with_cert_resolver(certificates);
     let routes = Router::new()
         .route("/inject", post(inject))
         .route("/validate", post(validate))
         .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
         .with_state(operator);
-    let connections = GracefulShutdown::new();
-    loop {
-        let (socket, _) = tokio::select! {
-            accepted = Listener::accept(&mut listener) => accepted,
-            _ = stopped.changed() => break,
-        };
-        drop(socket.set_nodelay(true));
-        let handshake = timeout(DEADLINE, tls.accept(socket));
-        let (service, watcher) = (
-            TowerToHyperService::new(routes.clone()),
-            connections.watcher(),
-        );
-        tokio::spawn(async move {
-            let Ok(Ok(stream)) = handshake.await else {
-                return tracing::debug!("a TLS handshake failed");
-            };
-            let connection = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(IDLE)
-                .serve_connection(TokioIo::new(stream), service);
-            drop(watcher.watch(connection).await);
-        });
-    }
-    drop(listener);
-    drop(timeout(DEADLINE, connections.shutdown()).await);
+    let server = listener.with_tls(tls).serve(routes);
+    drop(stopped.changed().await);
+    drop(timeout(DEADLINE, server.drain()).await);
 }
 
 async fn inject(State(operator): State<Arc<Operator>>, Json(review): Json<Review>) -> Json<Value> {

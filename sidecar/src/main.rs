@@ -17,17 +17,19 @@ mod gateway;
 mod import;
 mod ops;
 mod pipeline;
-mod server;
 mod trust;
 
 use std::process::ExitCode;
 
+use cachecar_net::server;
 use clap::Parser;
 
 type Response = http::Response<axum::body::Body>;
 
 fn main() -> ExitCode {
-    match commands::Command::parse().run() {
+    let result = commands::Command::parse().run();
+    cachecar_telemetry::flush_logs();
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

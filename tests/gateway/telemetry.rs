@@ -6,6 +6,7 @@ mod export;
 mod metrics;
 mod outage;
 mod scene;
+mod stderr;
 mod traces;
 
 use cachecar_tests::collector::Collector;

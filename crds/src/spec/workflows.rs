@@ -1,5 +1,6 @@
 //! `spec.workflows` and `spec.partitionBy`: settings for some requests, and what keeps callers apart.
 
+use cachecar_core::{ApiError, UserPath};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -61,11 +62,10 @@ impl Workflow {
         self.semantic.or(self.cache).unwrap_or(true)
     }
 
-    /// The segments of the user path that it matches; none for any path.
-    pub fn segments(&self) -> Vec<&str> {
+    /// The user path that it matches, with those below it.
+    pub fn subtree(&self) -> Result<UserPath, ApiError> {
         let path = self.when.as_ref().and_then(|it| it.user_path.as_deref());
-        let segments = path.unwrap_or_default().split('/').map(str::trim);
-        segments.filter(|segment| !segment.is_empty()).collect()
+        UserPath::parse(path.unwrap_or_default())
     }
 
     pub fn provider(&self) -> Option<&str> {
@@ -94,11 +94,13 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
                 "must be more than 0; `cache: false` keeps nothing",
             );
         }
-        let is_plain =
-            |it: &&str| !matches!(*it, "." | ".." | "*") && !it.contains(char::is_control);
-        if !workflow.segments().iter().all(is_plain) {
-            let cause = "must have no `.`, `..` or `*` segment; a path covers all below it";
-            problems.invalid(at("match.userPath"), cause);
+        match workflow.subtree() {
+            Ok(subtree) if subtree.segments().any(|segment| segment == "*") => {
+                let cause = "must have no `*` segment; a path covers all below it";
+                problems.invalid(at("match.userPath"), cause);
+            }
+            Ok(_) => {}
+            Err(error) => problems.invalid(at("match.userPath"), error.to_string()),
         }
         if let Some(name) = workflow.provider()
             && !spec.providers.iter().any(|known| known.name == name)
@@ -134,7 +136,7 @@ fn ties(spec: &CacheConfigSpec, one: &Workflow, other: &Workflow) -> bool {
         && (one.model() == other.model()
             || resolves_to(one.model(), other.model())
             || resolves_to(other.model(), one.model()))
-        && one.segments() == other.segments()
+        && one.subtree().ok() == other.subtree().ok()
 }
 
 fn validate_headers(path: &str, partition: Option<&PartitionBy>, problems: &mut Problems<'_>) {

@@ -85,14 +85,14 @@ impl Policies {
         let mut sorted: Vec<_> = config.spec.workflows.iter().collect();
         sorted.sort_by_key(|it| {
             Reverse((
-                it.segments().len(),
+                it.subtree().ok().map(|subtree| subtree.depth()),
                 it.model().is_some(),
                 it.provider().is_some(),
             ))
         });
         let mut workflows = Vec::new();
         for workflow in sorted {
-            let subtree = UserPath::parse(&workflow.segments().join("/"));
+            let subtree = workflow.subtree();
             workflows.push(Scoped {
                 subtree: subtree.map_err(|_| Error::UserPath(workflow.name.clone()))?,
                 provider: workflow.provider().map(Into::into),

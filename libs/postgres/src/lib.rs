@@ -22,8 +22,6 @@ pub enum Error {
     Scheme,
     #[error("the PostgreSQL URL is wrong: {0}")]
     Url(String),
-    #[error("`spec.caBundle` holds something that is not a PEM certificate")]
-    CaBundle,
     #[error("sslmode=verify-ca needs the server's authority in `spec.caBundle`")]
     NoAuthority,
 }

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use cachecar_core::{Api, ApiError, Body};
 
 use crate::fetch::FetchError;
-use crate::nodes::Refusal;
+use crate::nodes::BadBody;
 use crate::pair::Format;
 use crate::store::{Discarded, NoVersion};
 use crate::volume::VolumeError;
@@ -32,7 +32,7 @@ pub enum Fault {
     #[error("cannot fetch {}: {}", .0.file(), .1)]
     Fetch(Format, FetchError),
     #[error("the provider's {} is refused: {}", .0.file(), .1)]
-    Refused(Format, Refusal),
+    Refused(Format, BadBody),
     #[error("the refresh is discarded: {0}")]
     Discarded(#[from] Discarded),
 }

@@ -1,27 +1,23 @@
 //! `spec.subscriptions.port`, which strangers may reach, so every connection is bounded.
 
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use cachecar_net::server::{self, Limits};
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-/// The descriptors are the ones that LLM calls need too.
-const MOST_CONNECTIONS: usize = 256;
-const LARGEST_HEAD: usize = 16 << 10;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this long a connection takes no more requests, and has as long again to finish.
-const LIFETIME: Duration = Duration::from_secs(120);
+const LIMITS: Limits = Limits {
+    // The descriptors are the ones that LLM calls need too.
+    connections: 256,
+    buffer: 16 << 10,
+    head_timeout: Duration::from_secs(10),
+    lifetime: Some(Duration::from_mins(2)),
+};
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the port and lets downloads in progress finish.
@@ -34,24 +30,16 @@ pub struct Listener {
 impl Listener {
     pub fn open(address: SocketAddr, routes: Router, tasks: &TaskTracker) -> Self {
         let (closed, is_up) = (CancellationToken::new(), Arc::new(AtomicBool::new(true)));
-        let accepting = {
-            let (closed, is_up, tasks) = (closed.clone(), is_up.clone(), tasks.clone());
+        tasks.spawn({
+            let (closed, is_up) = (closed.clone(), is_up.clone());
             async move {
-                let mut listener = bind(address, &is_up).await;
-                let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-                loop {
-                    let slot = slots.clone().acquire_owned().await;
-                    // axum's `accept` waits out errors such as a lack of descriptors.
-                    let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-                    let connection = serve(stream, routes.clone(), closed.clone());
-                    tasks.spawn(async move {
-                        connection.await;
-                        drop(slot);
-                    });
+                if let Some(bound) = closed.run_until_cancelled(bind(address, &is_up)).await {
+                    let server = bound.with_limits(LIMITS).serve(routes);
+                    closed.cancelled().await;
+                    server.drain().await;
                 }
             }
-        };
-        tasks.spawn(closed.clone().run_until_cancelled_owned(accepting));
+        });
         Self {
             port: address.port(),
             is_up,
@@ -65,36 +53,17 @@ impl Listener {
 }
 
 /// Keeps trying: a port that is taken must not stop the gateway.
-async fn bind(address: SocketAddr, is_up: &AtomicBool) -> TcpListener {
+async fn bind(address: SocketAddr, is_up: &AtomicBool) -> server::Listener {
     loop {
-        let bound = TcpListener::bind(address).await;
+        let bound = server::Listener::bind(&address.to_string());
         let was_up = is_up.swap(bound.is_ok(), Ordering::Relaxed);
         match bound {
             Ok(listener) => return listener,
             Err(error) if was_up => {
-                tracing::error!(%address, %error, "cannot open spec.subscriptions.port");
+                tracing::error!(%error, "cannot open spec.subscriptions.port");
             }
             Err(_) => {}
         }
         sleep(RETRY).await;
     }
-}
-
-async fn serve(stream: TcpStream, routes: Router, closed: CancellationToken) {
-    // It only speeds up the last segment of a file.
-    drop(stream.set_nodelay(true));
-    let mut connection = pin!(
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(LARGEST_HEAD)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
-    );
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = timeout(LIFETIME, closed.cancelled()) => {}
-    }
-    connection.as_mut().graceful_shutdown();
-    // However it ends, only the client is affected.
-    drop(timeout(LIFETIME, connection).await);
 }

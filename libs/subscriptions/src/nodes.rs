@@ -19,7 +19,7 @@ pub struct Prepared {
 
 /// Why a body is not published. Bodies hold credentials, so none of these quotes one.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum BadBody {
     #[error("it is empty")]
     Empty,
     #[error("it is not UTF-8 text")]
@@ -42,7 +42,7 @@ pub enum Refusal {
     AllRemoved(usize),
 }
 
-impl Refusal {
+impl BadBody {
     fn nothing_left(removed: usize) -> Self {
         match removed {
             0 => Self::NoNodes,
@@ -51,7 +51,7 @@ impl Refusal {
     }
 }
 
-pub fn prepare(format: Format, body: &[u8], filter: &Filter) -> Result<Prepared, Refusal> {
+pub fn prepare(format: Format, body: &[u8], filter: &Filter) -> Result<Prepared, BadBody> {
     let text = to_text(body)?;
     match format {
         Format::V2ray => v2ray::prepare(&text, filter),
@@ -66,14 +66,14 @@ fn is_notice(name: &str) -> bool {
 }
 
 /// Text with no byte-order mark and with `\n` line ends.
-fn to_text(body: &[u8]) -> Result<String, Refusal> {
+fn to_text(body: &[u8]) -> Result<String, BadBody> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed || text.contains('\0') {
-        return Err(Refusal::NotText);
+        return Err(BadBody::NotText);
     }
     match text.trim_start().as_bytes() {
-        [] => Err(Refusal::Empty),
-        [b'<', next, ..] if *next != b'<' => Err(Refusal::Html),
+        [] => Err(BadBody::Empty),
+        [b'<', next, ..] if *next != b'<' => Err(BadBody::Html),
         _ => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
     }
 }

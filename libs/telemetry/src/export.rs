@@ -2,7 +2,7 @@
 //! them. Batching and encoding run on the SDK's threads, away from requests.
 
 mod destination;
-mod link;
+mod collector;
 mod slot;
 mod tls;
 mod transport;
@@ -27,7 +27,7 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::registry::LookupSpan;
 
 use self::destination::Destination;
-use self::link::Linked;
+use self::collector::Supervised;
 use self::slot::Slot;
 use self::transport::build_exporter;
 use crate::logs::Logs;
@@ -61,7 +61,7 @@ pub struct Export {
     pipeline: Weak<Pipeline>,
     sampler: Sampler,
     spans: Slot<BatchSpanProcessor>,
-    metrics: Slot<PeriodicReader<Linked<MetricExporter>>>,
+    metrics: Slot<PeriodicReader<Supervised<MetricExporter>>>,
     logs: Slot<BatchLogProcessor>,
 }
 
@@ -136,23 +136,23 @@ impl Export {
         (self.sampler).set_ratio(spec.and_then(|spec| spec.sample_ratio));
         let wanted = |signal| Destination::of(signal, config, &variable);
 
-        self.logs.set(wanted, |destination, link| {
-            let exporter = build_exporter!(LogExporter::builder(), destination, &link);
-            let mut processor = BatchLogProcessor::builder(Linked { exporter, link }).build();
+        self.logs.set(wanted, |destination, collector| {
+            let exporter = build_exporter!(LogExporter::builder(), destination, &collector);
+            let mut processor = BatchLogProcessor::builder(Supervised { exporter, collector }).build();
             processor.set_resource(&self.resource);
             Ok(processor)
         });
-        self.spans.set(wanted, |destination, link| {
-            let exporter = build_exporter!(SpanExporter::builder(), destination, &link);
-            let mut processor = BatchSpanProcessor::builder(Linked { exporter, link }).build();
+        self.spans.set(wanted, |destination, collector| {
+            let exporter = build_exporter!(SpanExporter::builder(), destination, &collector);
+            let mut processor = BatchSpanProcessor::builder(Supervised { exporter, collector }).build();
             processor.set_resource(&self.resource);
             Ok(processor)
         });
-        self.metrics.set(wanted, |destination, link| {
+        self.metrics.set(wanted, |destination, collector| {
             // `/metrics` reads the same totals, so they are never reset.
             let builder = MetricExporter::builder().with_temporality(Temporality::Cumulative);
-            let exporter = build_exporter!(builder, destination, &link);
-            let mut reader = PeriodicReader::builder(Linked { exporter, link });
+            let exporter = build_exporter!(builder, destination, &collector);
+            let mut reader = PeriodicReader::builder(Supervised { exporter, collector });
             if let Some(interval) = destination.interval {
                 reader = reader.with_interval(interval);
             }
@@ -163,7 +163,7 @@ impl Export {
     }
 
     pub async fn shutdown(&self) {
-        // Metrics go out so rarely that their own link may not know yet.
+        // Metrics go out so rarely that their own exporter may not know yet.
         let known = [
             self.spans.unreachable_collector(),
             self.metrics.unreachable_collector(),

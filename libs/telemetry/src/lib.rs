@@ -6,6 +6,7 @@ mod logs;
 mod metrics;
 mod resource;
 mod sampler;
+mod stderr;
 mod traces;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use crate::answers::trace_answer;
 use crate::export::Export;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
+pub use crate::stderr::flush_logs;
 pub use crate::traces::{inject_trace, request_span};
 
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +61,7 @@ impl Telemetry {
             .with(export.span_layer());
         tracing::subscriber::set_global_default(subscriber)?;
         export.show_health(&metrics.meter);
+        stderr::show_drops(&metrics.meter);
         export.configure(None);
         Ok(Self(Arc::new(Parts {
             logs,

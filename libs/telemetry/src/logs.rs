@@ -1,6 +1,6 @@
 //! Which events are logged, and the lines on standard error.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -10,6 +10,7 @@ use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, fmt};
 
+use crate::stderr::Stderr;
 use crate::{Error, variable};
 
 /// The prefix of every crate of ours. Libraries quote URLs, queries and bodies at any level, so
@@ -68,9 +69,9 @@ impl Logs {
             let logs = self.clone();
             filter_fn(move |metadata| logs.current.load().format == format && logs.wants(metadata))
         };
-        let text = (fmt::layer().with_writer(stderr))
-            .with_ansi(stderr().is_terminal() && variable("NO_COLOR").is_none());
-        let json = fmt::layer().with_writer(stderr).json().flatten_event(true);
+        let text = (fmt::layer().with_writer(Stderr::get))
+            .with_ansi(io::stderr().is_terminal() && variable("NO_COLOR").is_none());
+        let json = fmt::layer().with_writer(Stderr::get).json().flatten_event(true);
         (text.with_filter(when(LogFormat::Text))).and_then(json.with_filter(when(LogFormat::Json)))
     }
 }

@@ -108,7 +108,7 @@ impl Identity {
     pub fn certified_key(&self) -> anyhow::Result<CertifiedKey> {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
-        let provider = super::crypto();
+        let provider = cachecar_net::tls::crypto();
         Ok(CertifiedKey::from_der(vec![certificate], key, &provider)?)
     }
 }

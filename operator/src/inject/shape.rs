@@ -12,7 +12,7 @@ use cachecar_crds::value::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Refusal;
+use super::Denial;
 use super::variables::Api;
 use crate::names::{SIDECAR_ANNOTATION, SUBSCRIPTIONS_ANNOTATION, USER_PATH_ANNOTATION};
 
@@ -167,36 +167,36 @@ impl Shape {
         template: Option<&Template>,
         annotation: impl Fn(&str) -> Option<&'a str>,
         policy: &Policy,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Denial> {
         let template = template.cloned().unwrap_or_default();
         let own = overrides(annotation(SIDECAR_ANNOTATION))?;
         if let Some((_, what)) = policy.forbidden(&own).first() {
-            return Err(Refusal::Forbidden(what));
+            return Err(Denial::Forbidden(what));
         }
         let base = policy.base(template.has_local_model);
         let sidecar = own.over(policy.allowed(template.sidecar).over(base));
         if let Some((field, cause)) = sidecar.faults().first() {
             let cause = format!("{field}: {cause}");
-            return Err(Refusal::Annotation(SIDECAR_ANNOTATION, cause));
+            return Err(Denial::Annotation(SIDECAR_ANNOTATION, cause));
         }
         let claim = match annotation(SUBSCRIPTIONS_ANNOTATION) {
             None | Some("true") => template.claim,
             Some("false") => None,
             Some(_) => {
                 let cause = r#"must be "true" or "false""#.into();
-                return Err(Refusal::Annotation(SUBSCRIPTIONS_ANNOTATION, cause));
+                return Err(Denial::Annotation(SUBSCRIPTIONS_ANNOTATION, cause));
             }
         };
         if let Some(port) = claim.as_ref().and_then(|it| it.port)
             && [sidecar.port(), sidecar.ops_port()].contains(&port)
         {
             let holder = "spec.subscriptions.port".into();
-            return Err(Refusal::PortClash { port, holder });
+            return Err(Denial::PortClash { port, holder });
         }
         let user_path = annotation(USER_PATH_ANNOTATION)
             .map(UserPath::parse)
             .transpose()
-            .map_err(|error| Refusal::Annotation(USER_PATH_ANNOTATION, error.to_string()))?;
+            .map_err(|error| Denial::Annotation(USER_PATH_ANNOTATION, error.to_string()))?;
         Ok(Self {
             config: config.into(),
             sidecar,
@@ -225,8 +225,8 @@ impl Shape {
     }
 }
 
-fn overrides(annotation: Option<&str>) -> Result<Sidecar, Refusal> {
-    let refuse = |cause| Refusal::Annotation(SIDECAR_ANNOTATION, cause);
+fn overrides(annotation: Option<&str>) -> Result<Sidecar, Denial> {
+    let refuse = |cause| Denial::Annotation(SIDECAR_ANNOTATION, cause);
     let Some(text) = annotation else {
         return Ok(Sidecar::default());
     };

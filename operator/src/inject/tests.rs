@@ -43,7 +43,7 @@ fn annotated(name: &str, value: &str) -> Value {
     pod
 }
 
-fn try_inject(pod: &Value, config: Option<&str>, policy: &Policy) -> Result<Injection, Refusal> {
+fn try_inject(pod: &Value, config: Option<&str>, policy: &Policy) -> Result<Injection, Denial> {
     let template = config.map(template);
     let target = Target {
         name: "default",

@@ -242,7 +242,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_closed_port_is_told_from_a_silent_one() {
-        drop(crate::certificates::crypto().install_default());
+        cachecar_net::tls::crypto();
         let prober = Prober::new(NonZeroU32::MIN);
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();

@@ -23,8 +23,8 @@ async fn try_review(operator: &Operator, request: &Request) -> Result<Verdict, k
         let message = format!("neither the pod nor its namespace has the label {CONFIG_LABEL}");
         return Ok(Verdict::Deny(message));
     };
-    if let Err(refusal) = check_config_name(&config) {
-        return Ok(Verdict::Deny(refusal.to_string()));
+    if let Err(denial) = check_config_name(&config) {
+        return Ok(Verdict::Deny(denial.to_string()));
     }
     let name = Name::new(&request.namespace, &config);
     let object = find_config(operator, &name).await?;
@@ -57,7 +57,7 @@ async fn try_review(operator: &Operator, request: &Request) -> Result<Verdict, k
                     warnings,
                 }
             }
-            Err(refusal) => Verdict::Deny(refusal.to_string()),
+            Err(denial) => Verdict::Deny(denial.to_string()),
         },
     )
 }

@@ -121,7 +121,7 @@ impl Serve {
         );
 
         let apps = apps.serve(app::Routes::new(Arc::clone(&gateway)));
-        let ops = ops.serve(ops::Routes::new(Arc::clone(&gateway)));
+        let ops = ops.serve(ops::routes(Arc::clone(&gateway)));
         stop().await;
         tracing::info!("draining");
         gateway.begin_draining();

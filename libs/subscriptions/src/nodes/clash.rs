@@ -7,11 +7,11 @@ mod references;
 use std::collections::{HashMap, HashSet};
 
 use super::yaml::{self, Node};
-use super::{Filter, Prepared, Refusal, is_notice};
+use super::{Filter, Prepared, BadBody, is_notice};
 
 const REJECT: &str = "REJECT";
 
-pub fn prepare(source: &str, filter: &Filter) -> Result<Prepared, Refusal> {
+pub fn prepare(source: &str, filter: &Filter) -> Result<Prepared, BadBody> {
     let document = yaml::parse(source)?;
     let before = document.root;
     check::check(&before)?;
@@ -23,7 +23,7 @@ pub fn prepare(source: &str, filter: &Filter) -> Result<Prepared, Refusal> {
     let removed = servers(&before) - kept;
     let is_self_contained = (after.entries_at("proxy-providers")).all(|it| is_inline(it.1));
     if kept == 0 && is_self_contained {
-        return Err(Refusal::nothing_left(removed));
+        return Err(BadBody::nothing_left(removed));
     }
 
     let text = if after == before && document.is_portable {

@@ -9,7 +9,7 @@ use crate::mutate::mutations;
 const CLASH: &str = include_str!("../../../../tests/data/subscriptions/clash.yaml");
 const LINKS: &str = include_str!("../../../../tests/data/subscriptions/links.txt");
 
-fn filtered(format: Format, body: impl AsRef<[u8]>) -> Result<Prepared, Refusal> {
+fn filtered(format: Format, body: impl AsRef<[u8]>) -> Result<Prepared, BadBody> {
     prepare(format, body.as_ref(), &Filter::up_to(2.0))
 }
 
@@ -58,7 +58,7 @@ fn a_notice_is_kept_but_does_not_count_as_a_node() {
         |name| format!("- {{name: {name}, type: trojan, server: h, port: 1, password: p}}\n");
     let config = format!("proxies:\n{}{}", node("套餐到期：长期有效"), node("HK 3x"));
     for (format, body) in [(Format::V2ray, links), (Format::Clash, &config)] {
-        assert_eq!(filtered(format, body), Err(Refusal::AllRemoved(1)));
+        assert_eq!(filtered(format, body), Err(BadBody::AllRemoved(1)));
     }
     let usable = links.replace("3x", "1x");
     let prepared = filtered(Format::V2ray, &usable).unwrap();

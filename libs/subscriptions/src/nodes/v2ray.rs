@@ -6,24 +6,24 @@ use base64::engine::{Engine, GeneralPurpose};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{Filter, Prepared, Refusal, is_notice, to_text};
+use super::{Filter, Prepared, BadBody, is_notice, to_text};
 
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     PAD_INDIFFERENT.with_decode_allow_trailing_bits(true),
 );
 
-pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, Refusal> {
+pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, BadBody> {
     let list = if body.contains("://") {
         body.to_owned()
     } else {
-        to_text(&decode(body).ok_or(Refusal::NotBase64)?)?
+        to_text(&decode(body).ok_or(BadBody::NotBase64)?)?
     };
     let (mut text, mut kept, mut removed) = (String::new(), 0, 0);
     for line in list.split_inclusive('\n') {
         let link = line.trim();
         if let Some(servers) = link.strip_prefix("ssd://") {
-            let servers = filter_ssd(servers, filter).ok_or(Refusal::NotBase64)?;
+            let servers = filter_ssd(servers, filter).ok_or(BadBody::NotBase64)?;
             (kept, removed) = (kept + servers.kept, removed + servers.removed);
             text.push_str(&line.replace(link, &servers.text));
             continue;
@@ -37,7 +37,7 @@ pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, Refusal> {
         }
     }
     if kept == 0 {
-        return Err(Refusal::nothing_left(removed));
+        return Err(BadBody::nothing_left(removed));
     }
     Ok(Prepared {
         // mihomo refuses the URL-safe alphabet for a whole body.

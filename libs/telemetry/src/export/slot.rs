@@ -17,7 +17,7 @@ use opentelemetry_sdk::trace::{BatchSpanProcessor, Span, SpanData, SpanProcessor
 
 use super::Error;
 use super::destination::Destination;
-use super::link::Link;
+use super::collector::Collector;
 
 /// How long a collector gets to take the last batch. One that is known to be down gets no time.
 const LAST_EXPORT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub struct Slot<P> {
 
 struct Running<P> {
     destination: Destination,
-    link: Arc<Link>,
+    collector: Arc<Collector>,
     processor: P,
 }
 
@@ -47,30 +47,30 @@ impl<P: Processor> Slot<P> {
 
     /// `None` while the signal is not exported.
     pub fn is_up(&self) -> Option<bool> {
-        Some(self.running.load().as_ref()?.link.is_up())
+        Some(self.running.load().as_ref()?.collector.is_up())
     }
 
     pub fn unreachable_collector(&self) -> Option<Authority> {
         let running = self.running.load_full()?;
-        (running.destination.collector()).filter(|_| running.link.is_unreachable())
+        (running.destination.collector()).filter(|_| running.collector.is_unreachable())
     }
 
     /// A collector that is set up wrongly is logged and left out: it must not stop requests.
     pub(super) fn set(
         &self,
         wanted: impl FnOnce(Signal) -> Result<Option<Destination>, Error>,
-        start: impl FnOnce(&Destination, Arc<Link>) -> Result<P, Error>,
+        start: impl FnOnce(&Destination, Arc<Collector>) -> Result<P, Error>,
     ) {
         let current = self.running.load_full();
         let next = wanted(self.signal).and_then(|wanted| match (wanted, current) {
             (None, _) => Ok(None),
             (Some(wanted), Some(current)) if wanted == current.destination => Ok(Some(current)),
             (Some(destination), _) => {
-                let link = Arc::new(Link::new(self.signal, destination.timeout)?);
-                let processor = start(&destination, link.clone())?;
+                let collector = Arc::new(Collector::new(self.signal, destination.timeout)?);
+                let processor = start(&destination, collector.clone())?;
                 Ok(Some(Arc::new(Running {
                     destination,
-                    link,
+                    collector,
                     processor,
                 })))
             }
@@ -104,15 +104,15 @@ impl<P: Processor> Slot<P> {
 
 impl<P: Processor> Running<P> {
     async fn retire(self: Arc<Self>, unreachable: &[Authority]) {
-        let _abandon = self.link.closed.clone().drop_guard();
-        let collector = self.destination.collector();
-        let was_up = self.link.is_up() && !collector.is_some_and(|it| unreachable.contains(&it));
+        let _abandon = self.collector.closed.clone().drop_guard();
+        let address = self.destination.collector();
+        let was_up = self.collector.is_up() && !address.is_some_and(|it| unreachable.contains(&it));
         if !was_up {
-            self.link.closed.cancel();
+            self.collector.closed.cancel();
         }
         let finished = tokio::task::spawn_blocking(move || self.processor.finish());
         if was_up {
-            // The link has logged any failure.
+            // The collector's breaker has logged any failure.
             let _ = tokio::time::timeout(LAST_EXPORT, finished).await;
         }
     }

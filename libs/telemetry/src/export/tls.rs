@@ -1,15 +1,16 @@
 //! Whom an exporter trusts, and who it says it is. The two transports take this in different forms.
 
+use cachecar_net::tls::{Roots, certificates};
+use rustls::ClientConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tonic::transport::{ClientTlsConfig, Identity};
 
 use super::Error;
 use super::destination::Destination;
 
 pub struct Tls {
-    roots: RootCertStore,
+    roots: Roots,
     /// A certificate chain and its key, as PEM.
     identity: Option<(Vec<u8>, Vec<u8>)>,
 }
@@ -17,15 +18,17 @@ pub struct Tls {
 impl Tls {
     /// Reads no file for a collector that is spoken to in plain text.
     pub fn load(destination: &Destination) -> Result<Self, Error> {
-        let mut roots = RootCertStore::empty();
+        let mut roots = Roots::default();
         let mut identity = None;
         if destination.may_use_tls() {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            if let Some(bundle) = &destination.ca_bundle {
-                roots.add_parsable_certificates(certificates(bundle.expose().as_bytes())?);
-            }
+            roots = Roots::system_and(destination.ca_bundle.as_ref().map(|it| it.expose()));
             if let Some(path) = &destination.ca_file {
-                roots.add_parsable_certificates(certificates(&read(path, "CERTIFICATE")?)?);
+                let own = Roots::from_pem(read(path, "CERTIFICATE")?);
+                if own.is_empty() {
+                    let cause = format!("{path} holds no PEM certificate");
+                    return Err(wrong("CERTIFICATE", cause));
+                }
+                roots = roots.and(own);
             }
             if let Some((chain, key)) = &destination.certificate_and_key_files {
                 identity = Some((read(chain, "CLIENT_CERTIFICATE")?, read(key, "CLIENT_KEY")?));
@@ -35,20 +38,17 @@ impl Tls {
     }
 
     pub fn for_http(self) -> Result<ClientConfig, Error> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
-        let builder =
-            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(self.roots);
+        let builder = self.roots.client();
         let Some((chain, key)) = self.identity else {
             return Ok(builder.with_no_client_auth());
         };
         let key = PrivateKeyDer::from_pem_slice(&key)?;
-        Ok(builder.with_client_auth_cert(certificates(&chain)?, key)?)
+        let chain = certificates(&chain).collect::<Result<_, _>>()?;
+        Ok(builder.with_client_auth_cert(chain, key)?)
     }
 
     pub fn for_grpc(self) -> ClientTlsConfig {
-        let config = ClientTlsConfig::new().trust_anchors(self.roots.roots);
+        let config = ClientTlsConfig::new().trust_anchors(self.roots.to_store().roots);
         match self.identity {
             Some((chain, key)) => config.identity(Identity::from_pem(chain, key)),
             None => config,
@@ -56,14 +56,11 @@ impl Tls {
     }
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-    Ok(CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?)
+fn read(path: &str, setting: &str) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|error| wrong(setting, format!("cannot read {path}: {error}")))
 }
 
-fn read(path: &str, setting: &str) -> Result<Vec<u8>, Error> {
-    std::fs::read(path).map_err(|error| Error::Variable {
-        variable: format!("OTEL_EXPORTER_OTLP_{setting}"),
-        cause: format!("cannot read {path}: {error}"),
-    })
+fn wrong(setting: &str, cause: String) -> Error {
+    let variable = format!("OTEL_EXPORTER_OTLP_{setting}");
+    Error::Variable { variable, cause }
 }

@@ -11,16 +11,16 @@ use tonic::metadata::MetadataMap;
 
 use super::Error;
 use super::destination::Destination;
-use super::link::Link;
+use super::collector::Collector;
 use super::tls::Tls;
 
 /// A macro, because the builders of the three signals share no trait.
 macro_rules! build_exporter {
-    ($builder:expr, $destination:expr, $link:expr) => {
+    ($builder:expr, $destination:expr, $collector:expr) => {
         if transport::is_grpc($destination) {
             transport::grpc($builder.with_tonic(), $destination)?.build()?
         } else {
-            transport::http($builder.with_http(), $destination, $link)?.build()?
+            transport::http($builder.with_http(), $destination, $collector)?.build()?
         }
     };
 }
@@ -49,7 +49,7 @@ where
     Ok(builder)
 }
 
-pub fn http<B>(builder: B, destination: &Destination, link: &Arc<Link>) -> Result<B, Error>
+pub fn http<B>(builder: B, destination: &Destination, collector: &Arc<Collector>) -> Result<B, Error>
 where
     B: WithExportConfig + WithHttpConfig,
 {
@@ -62,7 +62,7 @@ where
         .with_http_client(Client {
             client,
             headers: destination.headers.clone(),
-            link: link.clone(),
+            collector: collector.clone(),
         });
     if destination.gzip {
         builder = builder.with_compression(Compression::Gzip);
@@ -74,7 +74,7 @@ where
 struct Client {
     client: reqwest::Client,
     headers: Option<HeaderMap>,
-    link: Arc<Link>,
+    collector: Arc<Collector>,
 }
 
 #[async_trait::async_trait]
@@ -87,7 +87,7 @@ impl HttpClient for Client {
         // The innermost error, because the outermost quotes the URL.
         let causes = result.as_ref().err().and_then(|error| error.source());
         let cause = std::iter::successors(causes, |&cause| cause.source()).last();
-        *self.link.cause.lock() = cause.map(ToString::to_string);
+        *self.collector.cause.lock() = cause.map(ToString::to_string);
         result
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::references::rule_target;
-use crate::nodes::Refusal;
+use crate::nodes::BadBody;
 use crate::nodes::yaml::Node;
 
-pub fn check(config: &Node<'_>) -> Result<(), Refusal> {
+pub fn check(config: &Node<'_>) -> Result<(), BadBody> {
     if config.get("proxies").is_none() && config.get("proxy-providers").is_none() {
-        return Err(Refusal::NotClash);
+        return Err(BadBody::NotClash);
     }
     let names = names(config)?;
     let is_known = |name: &str| names.contains(name) || is_built_in(name);
@@ -52,7 +52,7 @@ pub fn check(config: &Node<'_>) -> Result<(), Refusal> {
 }
 
 /// The names of the nodes and groups, which share one namespace.
-fn names<'a>(config: &'a Node<'_>) -> Result<HashSet<&'a str>, Refusal> {
+fn names<'a>(config: &'a Node<'_>) -> Result<HashSet<&'a str>, BadBody> {
     let mut names = HashSet::new();
     for section in ["proxies", "proxy-groups"] {
         let is_list = |it: &Node<'_>| matches!(it, Node::List(_)) || it.is_null();
@@ -106,6 +106,6 @@ fn is_built_in(name: &str) -> bool {
     matches!(name, "DIRECT" | "COMPATIBLE" | "GLOBAL") || matches!(family, "REJECT" | "PASS")
 }
 
-fn fault(at: String, cause: &'static str) -> Refusal {
-    Refusal::Clash { at, cause }
+fn fault(at: String, cause: &'static str) -> BadBody {
+    BadBody::Clash { at, cause }
 }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use fancy_regex::{Regex, RegexBuilder};
 
 use super::{REJECT, Removed, kind, name};
-use crate::nodes::Refusal;
+use crate::nodes::BadBody;
 use crate::nodes::yaml::Node;
 
 /// The keys through which a group gains members that it does not list, or loses ones that it does.
@@ -27,7 +27,7 @@ const MOST_BACKTRACKS: usize = 10_000;
 const LARGEST_PATTERN: usize = 1 << 20;
 const DEEPEST_GROUP: usize = 32;
 
-pub fn clean(before: &Node<'_>, after: &mut Node<'_>, gone: &Removed<'_>) -> Result<(), Refusal> {
+pub fn clean(before: &Node<'_>, after: &mut Node<'_>, gone: &Removed<'_>) -> Result<(), BadBody> {
     let listed = before.items_at("proxy-groups");
     let providers = before.entries_at("proxy-providers");
     let candidates = before.entries().count()
@@ -36,7 +36,7 @@ pub fn clean(before: &Node<'_>, after: &mut Node<'_>, gone: &Removed<'_>) -> Res
             .map(|it| 1 + it.1.entries().count() + it.1.items_at("payload").len())
             .sum::<usize>();
     if listed.len() * candidates > MOST_PAIRS {
-        return Err(Refusal::Clash {
+        return Err(BadBody::Clash {
             at: "proxy-groups".to_owned(),
             cause: "has too many groups for this many nodes",
         });

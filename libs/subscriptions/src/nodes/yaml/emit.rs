@@ -3,17 +3,17 @@
 use std::fmt::Write;
 
 use super::{Node, Scalar, Style};
-use crate::nodes::Refusal;
+use crate::nodes::BadBody;
 use crate::store::LARGEST_FILE;
 
-pub fn emit(root: &Node<'_>) -> Result<String, Refusal> {
+pub fn emit(root: &Node<'_>) -> Result<String, BadBody> {
     let mut out = String::new();
     block(&mut out, root, 0)?;
     Ok(out)
 }
 
 /// Writes a node from where the cursor is, with its further lines at `indent`.
-fn block(out: &mut String, node: &Node<'_>, indent: usize) -> Result<(), Refusal> {
+fn block(out: &mut String, node: &Node<'_>, indent: usize) -> Result<(), BadBody> {
     match node {
         Node::Scalar(value) => {
             scalar(out, value);
@@ -40,7 +40,7 @@ fn block(out: &mut String, node: &Node<'_>, indent: usize) -> Result<(), Refusal
         }
     }
     if out.len() > LARGEST_FILE {
-        return Err(Refusal::TooLarge);
+        return Err(BadBody::TooLarge);
     }
     Ok(())
 }

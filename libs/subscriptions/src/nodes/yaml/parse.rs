@@ -6,7 +6,7 @@ use std::rc::Rc;
 use granit_parser::{Event, Parser, Span, StrInput, Tag};
 
 use super::{Node, Scalar, Style};
-use crate::nodes::Refusal;
+use crate::nodes::BadBody;
 
 const MOST_VALUES: usize = 500_000;
 const MOST_BYTES: usize = 16 << 20;
@@ -20,7 +20,7 @@ pub struct Document<'a> {
 }
 
 /// Reads the one document that is not empty.
-pub fn parse(source: &str) -> Result<Document<'_>, Refusal> {
+pub fn parse(source: &str) -> Result<Document<'_>, BadBody> {
     let options = granit_parser::options! {
         emit_comments: false,
         block_scalar_eof_without_line_feed: true,
@@ -46,7 +46,7 @@ pub fn parse(source: &str) -> Result<Document<'_>, Refusal> {
         }
     }
     Ok(Document {
-        root: root.ok_or(Refusal::Empty)?,
+        root: root.ok_or(BadBody::Empty)?,
         is_portable: builder.is_portable,
     })
 }
@@ -69,7 +69,7 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Span), Refusal> {
+    fn next(&mut self) -> Result<(Event<'a>, Span), BadBody> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
                 self.line = span.start.line();
@@ -83,8 +83,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn refuse(&self, cause: impl Into<String>) -> Refusal {
-        Refusal::Yaml {
+    fn refuse(&self, cause: impl Into<String>) -> BadBody {
+        BadBody::Yaml {
             line: self.line,
             cause: cause.into(),
         }
@@ -94,7 +94,7 @@ impl<'a> Builder<'a> {
         &mut self,
         (event, span): (Event<'a>, Span),
         level: usize,
-    ) -> Result<Node<'a>, Refusal> {
+    ) -> Result<Node<'a>, BadBody> {
         let before = self.total;
         self.total.depth = level;
         let bytes = event.scalar().map_or(0, |(text, _)| text.len());
@@ -141,7 +141,7 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
-    fn charge(&mut self, values: usize, bytes: usize, depth: usize) -> Result<(), Refusal> {
+    fn charge(&mut self, values: usize, bytes: usize, depth: usize) -> Result<(), BadBody> {
         self.total.values += values;
         self.total.bytes += bytes;
         self.total.depth = self.total.depth.max(depth);
@@ -159,7 +159,7 @@ impl<'a> Builder<'a> {
         )))
     }
 
-    fn list(&mut self, level: usize) -> Result<Node<'a>, Refusal> {
+    fn list(&mut self, level: usize) -> Result<Node<'a>, BadBody> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -171,7 +171,7 @@ impl<'a> Builder<'a> {
         Ok(Node::list(items))
     }
 
-    fn map(&mut self, level: usize) -> Result<Node<'a>, Refusal> {
+    fn map(&mut self, level: usize) -> Result<Node<'a>, BadBody> {
         let (mut entries, mut merges, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
         loop {
             let key = match self.next()? {

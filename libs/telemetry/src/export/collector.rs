@@ -1,4 +1,4 @@
-//! The line to a collector. Every export has a deadline, can be abandoned, and reports its fate.
+//! A collector, as one signal sees it. Every export has a deadline, can be abandoned, and reports its fate.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use super::Error;
 
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 
-pub struct Link {
+pub struct Collector {
     runtime: Handle,
     timeout: Duration,
     breaker: Breaker,
@@ -33,7 +33,7 @@ pub struct Link {
     pub closed: CancellationToken,
 }
 
-impl Link {
+impl Collector {
     pub fn new(signal: Signal, timeout: Duration) -> Result<Self, Error> {
         Ok(Self {
             runtime: Handle::try_current()?,
@@ -81,27 +81,28 @@ impl Link {
     }
 }
 
-impl fmt::Debug for Link {
+impl fmt::Debug for Collector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.breaker.health().fmt(f)
     }
 }
 
+/// One of the library's exporters, sending through a [`Collector`].
 #[derive(Debug)]
-pub struct Linked<E> {
+pub struct Supervised<E> {
     pub exporter: E,
-    pub link: Arc<Link>,
+    pub collector: Arc<Collector>,
 }
 
-impl<E: SpanExporter> SpanExporter for Linked<E> {
+impl<E: SpanExporter> SpanExporter for Supervised<E> {
     /// After a failure no span is made, so requests pay nothing, until an empty batch gets through.
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        let send = |batch| self.link.send(self.exporter.export(batch));
+        let send = |batch| self.collector.send(self.exporter.export(batch));
         let export = async {
             let result = send(batch).await;
             if result.is_err() {
                 tracing::callsite::rebuild_interest_cache();
-                while !self.link.is_up() {
+                while !self.collector.is_up() {
                     tokio::time::sleep(BETWEEN_PROBES).await;
                     let _ = send(Vec::new()).await;
                 }
@@ -109,7 +110,7 @@ impl<E: SpanExporter> SpanExporter for Linked<E> {
             }
             result
         };
-        self.link.run(export).await
+        self.collector.run(export).await
     }
 
     fn set_resource(&mut self, resource: &Resource) {
@@ -117,10 +118,10 @@ impl<E: SpanExporter> SpanExporter for Linked<E> {
     }
 }
 
-impl<E: LogExporter> LogExporter for Linked<E> {
+impl<E: LogExporter> LogExporter for Supervised<E> {
     async fn export(&self, batch: LogBatch<'_>) -> OTelSdkResult {
-        let export = self.link.send(self.exporter.export(batch));
-        self.link.run(export).await
+        let export = self.collector.send(self.exporter.export(batch));
+        self.collector.run(export).await
     }
 
     fn set_resource(&mut self, resource: &Resource) {
@@ -128,10 +129,10 @@ impl<E: LogExporter> LogExporter for Linked<E> {
     }
 }
 
-impl<E: PushMetricExporter> PushMetricExporter for Linked<E> {
+impl<E: PushMetricExporter> PushMetricExporter for Supervised<E> {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        let export = self.link.send(self.exporter.export(metrics));
-        self.link.run(export).await
+        let export = self.collector.send(self.exporter.export(metrics));
+        self.collector.run(export).await
     }
 
     fn force_flush(&self) -> OTelSdkResult {
