@@ -999,7 +999,9 @@ spec:
                     items:
                       type: string
                   env:
-                    description: The sidecar's environment, such as `HTTPS_PROXY` or `OTEL_*`.
+                    description: >-
+                      The sidecar's environment, such as `HTTPS_PROXY` or `OTEL_*`. Only variables
+                      that are known to be harmless take effect; status names any other.
                     type: array
                     items:
                       description: "There is no `valueFrom`: it would let whoever edits a CacheConfig read any Secret beside it."
@@ -1021,7 +1023,7 @@ spec:
                     items:
                       type: string
                   image:
-                    description: "The image, unless the installation forbids overriding it. Default: the chart's."
+                    description: "The image, if the installation allows overriding it. Default: the chart's."
                     type: string
                     minLength: 1
                   opsPort:

@@ -29,8 +29,9 @@ sidecar:
 injector:
   # Whether a pod may keep out of its namespace's injection, or exclude some of its containers.
   allowOptOut: true
-  # Whether a CacheConfig or a pod may choose another sidecar image.
-  allowImageOverride: true
+  # Whether a CacheConfig or a pod may choose another sidecar image. That image runs with the pod's
+  # service account, so this lets whoever edits a CacheConfig act as its pods.
+  allowImageOverride: false
   # Never injected, and so never blocked. The operator's own namespace is always among them.
   excludedNamespaces: [kube-system, kube-public, kube-node-lease]
   timeoutSeconds: 10

@@ -24,7 +24,10 @@ pub async fn connect() -> anyhow::Result<Client> {
         verify_with(&mut tls, move |server| {
             // In a pod. It is read at each handshake, because the cluster's CA can be rotated.
             let latest = file.as_ref().and_then(|file| fs::read(file).ok());
-            check(server, latest.map(Roots::from_pem).as_ref().unwrap_or(&first))
+            check(
+                server,
+                latest.map(Roots::from_pem).as_ref().unwrap_or(&first),
+            )
         });
     }
     let https = HttpsConnectorBuilder::new().with_tls_config(tls);

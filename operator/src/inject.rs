@@ -8,6 +8,7 @@
 //! survive.
 
 mod container;
+mod environment;
 mod patch;
 mod shape;
 #[cfg(test)]

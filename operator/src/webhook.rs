@@ -82,7 +82,8 @@ async fn validate(
     State(operator): State<Arc<Operator>>,
     Json(review): Json<Review>,
 ) -> Json<Value> {
-    let verdict = async { resources::review(&operator.world.read(), &review.request) };
+    let policy = &operator.settings.policy;
+    let verdict = async { resources::review(&operator.world.read(), &review.request, policy) };
     answer(&operator, &review.request, verdict).await
 }
 

@@ -1,5 +1,6 @@
 //! What the API server accepts, changes and refuses.
 
+use cachecar_tests::manifests::config;
 use cachecar_tests::manifests::{cache_config, chain, config, resource};
 use serde_json::{Value, json};
 
@@ -102,14 +103,43 @@ async fn a_pod_that_cannot_work_gets_a_clear_answer() {
 #[tokio::test]
 async fn an_injected_pod_sent_again_is_not_changed() {
     let team = Team::new("twice").await;
-    let sidecar = "{image: 'own:1', after: [mesh], resources: {limits: {memory: 1Gi}}}";
+    let sidecar = "{after: [mesh], resources: {limits: {memory: 1Gi}}}";
     team.configure(&format!("sidecar: {sidecar}")).await;
     let spec = json!({"initContainers": [{"name": "mesh", "image": IMAGE}]});
     let once = team.admit(pod("app", json!({"spec": spec}))).await.json();
     let sidecar = &once["spec"]["initContainers"][1];
-    assert_eq!(sidecar["image"], "own:1");
     assert_eq!(sidecar["resources"]["limits"]["memory"], "1Gi");
     assert_eq!(team.admit(once.clone()).await.json()["spec"], once["spec"]);
+}
+
+#[tokio::test]
+async fn the_editor_of_a_config_chooses_neither_the_image_nor_where_the_pods_token_goes() {
+    let team = Team::new("editor").await;
+    let refused = [
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_ENDPOINT_URL_STS",
+        "CACHECAR_ADMIN_KEY_FILE",
+    ];
+    let names = refused.iter().chain(&["OTEL_SERVICE_NAME"]);
+    let env = Vec::from_iter(names.map(|name| json!({"name": name, "value": "chosen"})));
+    let sidecar = format!("sidecar: {}", json!({"image": "own:1", "env": env}));
+    let applied = team.try_apply(config(&team.provider, &sidecar)).await;
+    let status = team.condition(CONFIG, "Ready", "InvalidSpec").await;
+    assert!(status.contains("spec.sidecar.image"), "{status}");
+    for name in refused {
+        assert!(
+            applied.succeeded && applied.err.contains(name),
+            "{applied:?}"
+        );
+        assert!(status.contains(name), "{status}");
+    }
+
+    let admitted = team.admit(pod("app", json!({}))).await.json();
+    let sidecar = sidecar_of(&admitted);
+    assert_eq!(sidecar["image"], "localhost/cachecar-sidecar:dev");
+    let env = sidecar["env"].as_array().unwrap().iter();
+    let chosen = env.filter(|it| it["value"] == "chosen");
+    assert!(chosen.map(|it| &it["name"]).eq(["OTEL_SERVICE_NAME"]));
 }
 
 #[tokio::test]

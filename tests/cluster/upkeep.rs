@@ -6,8 +6,10 @@ use std::fs;
 use cachecar_tests::manifests::cache_config;
 use serde_json::{Value, json};
 
-use crate::programs::{SYSTEM, audit_log, fetch, install, operator_urls, run, run_with, until};
-use crate::team::{CHAIN, CONFIG, Team, renaming, sidecar_of};
+use crate::programs::{
+    ROOT, SYSTEM, audit_log, fetch, install, operator_urls, run, run_with, until,
+};
+use crate::team::{CHAIN, CONFIG, SECRET, Team, renaming, sidecar_of};
 use crate::workloads::{annotated, pod, unlabelled};
 
 const CHART: &str = "charts/cachecar";
@@ -207,7 +209,7 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
     .await;
 
     let namespace = &team.namespace;
-    let strict = "injector.allowOptOut=false,injector.allowImageOverride=false";
+    let strict = "injector.allowOptOut=false";
     let values = format!("--set watchNamespaces={{{namespace}}},sidecar.image.tag=next,{strict}");
     install(CHART, &values).await;
     run("kubectl explain cacheconfig.spec.sidecar.opsPort")
@@ -239,6 +241,36 @@ async fn uninstall_keeps_the_resources_and_upgrade_renews_the_definitions() {
             .then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_manuals_steps_for_removal_leave_no_compiled_secret() {
+    let team = Team::alone("removal").await;
+    team.guarded_app(1).await;
+    until("the ReplicaSet owns the Secret", async || {
+        let owners = team.get(SECRET).await["metadata"]["ownerReferences"].to_string();
+        owners.contains("ReplicaSet").then_some(())
+    })
+    .await;
+    // The app leaves cachecar, and its old ReplicaSet stays for a rollback.
+    let unlabelled = json!({"metadata": {"labels": {"cachecar.dev/config": null}}});
+    team.patch("deployment/app", json!({"spec": {"template": unlabelled}}))
+        .await;
+    team.rolled_out().await;
+
+    let manual = fs::read_to_string(format!("{ROOT}/docs/install.md")).unwrap();
+    let (_, section) = manual.split_once("## Uninstall").unwrap();
+    let steps = section.split("```").nth(1).unwrap().strip_prefix("sh\n");
+    run_with("sh -e", &[], steps.unwrap()).await.ok();
+    let left = run("kubectl get secrets,crds --all-namespaces -o name").await;
+
+    install(CHART, "").await;
+    injects(&team).await;
+    let left = left.ok();
+    assert!(
+        !left.contains("cachecar-config-") && !left.contains(".cachecar.dev"),
+        "{left}"
+    );
 }
 
 async fn uninstall() {

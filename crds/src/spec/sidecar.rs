@@ -15,7 +15,7 @@ const LOWEST_PORT: u16 = 1024;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Sidecar {
-    /// The image, unless the installation forbids overriding it. Default: the chart's.
+    /// The image, if the installation allows overriding it. Default: the chart's.
     #[schemars(length(min = 1))]
     pub image: Option<String>,
     /// Each value replaces the chart's. Its defaults: requests of 10m and 32Mi, and limits of one
@@ -27,7 +27,8 @@ pub struct Sidecar {
     /// The port of the probes, metrics and admin routes. Default: 7812.
     #[schemars(range(min = 1024))]
     pub ops_port: Option<u16>,
-    /// The sidecar's environment, such as `HTTPS_PROXY` or `OTEL_*`.
+    /// The sidecar's environment, such as `HTTPS_PROXY` or `OTEL_*`. Only variables that are known
+    /// to be harmless take effect; status names any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<Variable>,
     /// Containers and init containers that get no base-URL variables.

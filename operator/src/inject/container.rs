@@ -19,7 +19,7 @@ const STATE: Mount = ("cachecar-state", "/var/lib/cachecar");
 const SUBSCRIPTIONS: Mount = ("cachecar-subscriptions", "/var/lib/subscriptions");
 
 /// The source of the pod's OpenTelemetry resource attributes.
-const DOWNWARD: [(&str, &str); 4] = [
+pub const DOWNWARD: [(&str, &str); 4] = [
     ("POD_NAME", "metadata.name"),
     ("POD_NAMESPACE", "metadata.namespace"),
     ("POD_UID", "metadata.uid"),

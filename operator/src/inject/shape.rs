@@ -6,13 +6,14 @@ use cachecar_core::UserPath;
 use cachecar_crds::spec::CacheConfigSpec;
 use cachecar_crds::spec::providers::ProviderType;
 use cachecar_crds::spec::semantic::Semantic;
-use cachecar_crds::spec::sidecar::{Amounts, Resources, Sidecar};
+use cachecar_crds::spec::sidecar::{Amounts, Resources, Sidecar, Variable};
 use cachecar_crds::to_sparse_value;
 use cachecar_crds::value::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Denial;
+use super::environment::is_harmless;
 use super::variables::Api;
 use crate::names::{SIDECAR_ANNOTATION, SUBSCRIPTIONS_ANNOTATION, USER_PATH_ANNOTATION};
 
@@ -66,15 +67,29 @@ pub struct Stamp {
 }
 
 impl Policy {
-    /// The fields of a config or an annotation that this cluster does not allow, and what they do.
-    pub fn forbidden(&self, sidecar: &Sidecar) -> Vec<(&'static str, &'static str)> {
+    /// What a CacheConfig asks for and does not get, as pairs of a field and a cause.
+    pub fn ignored(&self, sidecar: &Sidecar) -> Vec<(&'static str, String)> {
+        let forbidden = self.forbidden(sidecar).into_iter();
+        let forbidden = forbidden.map(|(field, what)| {
+            let cause = format!("{what} is forbidden in this cluster, so it has no effect");
+            (field, cause)
+        });
+        let refused = sidecar.env.iter().filter(|it| !is_harmless(it));
+        let refused = refused.map(|Variable { name, .. }| {
+            let cause = format!(
+                "`{name}` is forbidden in a CacheConfig, so it has no effect; set it in the \
+                 chart's sidecar.env or in the pod's annotation {SIDECAR_ANNOTATION}"
+            );
+            ("env", cause)
+        });
+        forbidden.chain(refused).collect()
+    }
+
+    /// The fields that this cluster allows in neither a config nor a pod, and what they do.
+    fn forbidden(&self, sidecar: &Sidecar) -> Vec<(&'static str, &'static str)> {
         let mut found = Vec::new();
         if !self.allow_image_override && sidecar.image.is_some() {
             found.push(("image", "overriding the sidecar's image"));
-        }
-        // The loader's variables would run other code in the permitted image.
-        if !self.allow_image_override && sidecar.env.iter().any(|it| is_loader(&it.name)) {
-            found.push(("env", "setting the sidecar's LD_ variables"));
         }
         if !self.allow_opt_out && !sidecar.exclude_containers.is_empty() {
             found.push(("excludeContainers", "excluding containers"));
@@ -90,10 +105,11 @@ impl Policy {
         found
     }
 
+    /// A CacheConfig's settings, without those that are [ignored](Self::ignored).
     fn allowed(&self, mut sidecar: Sidecar) -> Sidecar {
+        sidecar.env.retain(is_harmless);
         if !self.allow_image_override {
             sidecar.image = None;
-            sidecar.env.retain(|it| !is_loader(&it.name));
         }
         if !self.allow_opt_out {
             sidecar.exclude_containers.clear();
@@ -114,10 +130,6 @@ impl Policy {
         }
         raised.over(self.defaults.clone())
     }
-}
-
-fn is_loader(variable: &str) -> bool {
-    variable.starts_with("LD_")
 }
 
 impl Template {
@@ -172,6 +184,10 @@ impl Shape {
         let own = overrides(annotation(SIDECAR_ANNOTATION))?;
         if let Some((_, what)) = policy.forbidden(&own).first() {
             return Err(Denial::Forbidden(what));
+        }
+        // The loader's variables would run other code in the permitted image.
+        if !policy.allow_image_override && own.env.iter().any(|it| it.name.starts_with("LD_")) {
+            return Err(Denial::Forbidden("setting the sidecar's LD_ variables"));
         }
         let base = policy.base(template.has_local_model);
         let sidecar = own.over(policy.allowed(template.sidecar).over(base));

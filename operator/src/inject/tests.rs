@@ -198,14 +198,20 @@ fn a_container_with_its_own_url_is_left_alone_and_reported() {
 
 #[test]
 fn the_pod_overrides_the_config_which_overrides_the_chart() {
-    let own = "{port: 9001, env: [{name: A, value: pod}], resources: {requests: {memory: 1Gi}}}";
+    let own = "{port: 9001, env: [{name: HTTPS_PROXY, value: pod}], resources: {requests: {memory: 1Gi}}}";
     let config = "sidecar: {image: 'own:2', port: 9000, resources: {limits: {cpu: 5m}},
-                            env: [{name: A, value: config}, {name: B, value: config}]}";
+                            env: [{name: HTTPS_PROXY, value: config}, {name: TZ, value: config}]}";
     let after = injected(&annotated(SIDECAR_ANNOTATION, own), config);
     let container = sidecar(&after);
     assert_eq!(container["image"], "own:2");
-    assert_eq!(container["env"][6], json!({"name": "A", "value": "pod"}));
-    assert_eq!(container["env"][7], json!({"name": "B", "value": "config"}));
+    assert_eq!(
+        container["env"][6],
+        json!({"name": "HTTPS_PROXY", "value": "pod"})
+    );
+    assert_eq!(
+        container["env"][7],
+        json!({"name": "TZ", "value": "config"})
+    );
     let both = json!({"cpu": "5m", "memory": "1024Mi"});
     assert_eq!(
         container["resources"],
@@ -213,6 +219,54 @@ fn the_pod_overrides_the_config_which_overrides_the_chart() {
     );
     let url = &after["spec"]["containers"][0]["env"][0]["value"];
     assert_eq!(url, "http://127.0.0.1:9001/openai/v1");
+}
+
+#[test]
+fn a_config_sets_only_harmless_variables_and_the_others_are_named() {
+    let gets = |name: &str, value: &str| {
+        let config = format!("sidecar: {{env: [{{name: {name}, value: '{value}'}}]}}");
+        let variable = json!({"name": name, "value": value});
+        let is_set =
+            items(&sidecar(&injected(&pod("{}"), &config))["env"]).any(|it| *it == variable);
+        let ignored = policy().ignored(&template(&config).sidecar);
+        let is_named = ignored.iter().any(|(_, cause)| cause.contains(name));
+        assert_ne!(is_set, is_named, "{name}");
+        is_set
+    };
+    for (name, value) in [
+        ("HTTPS_PROXY", "http://proxy:3128"),
+        ("no_proxy", ".svc"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://collector"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "pod=$(POD_NAME)"),
+        ("RUST_LOG", "debug"),
+    ] {
+        assert!(gets(name, value), "{name}");
+    }
+    for name in [
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_ENDPOINT_URL_STS",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_EC2_METADATA_DISABLED",
+        "AWS_REGION",
+        "CACHECAR_ADMIN_KEY_FILE",
+        "CACHECAR_OPS_URL",
+        "OTEL_EXPORTER_OTLP_CLIENT_KEY",
+        "SSL_CERT_FILE",
+        "LD_PRELOAD",
+        "HTTPS_PROXY_FILE",
+        "RUST_LOG",
+    ] {
+        assert!(!gets(name, "hyper"), "{name}");
+    }
+    assert!(!gets(
+        "OTEL_SERVICE_NAME",
+        "$(POD_NAME)$(AWS_SECRET_ACCESS_KEY)"
+    ));
+
+    // Whoever creates a pod is that pod already.
+    let own = annotated(SIDECAR_ANNOTATION, "env: [{name: AWS_REGION, value: a}]");
+    let after = patched(&own, try_inject(&own, Some(""), &strict()).unwrap());
+    assert!(names(&sidecar(&after)["env"]).contains(&"AWS_REGION"));
 }
 
 #[test]

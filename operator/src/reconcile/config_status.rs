@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cachecar_crds::Name;
 use cachecar_crds::status::{ConfigStatus, Fingerprint, Sidecars};
-use cachecar_crds::{Name, Problem, Problems};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -110,7 +110,7 @@ fn status(state: &State, object: &Object, tally: &Tally, policy: &Policy) -> Con
     let outcome = &tally.outcome;
     let mut conditions = Conditions::of(object);
     let mut problems = outcome.problems.clone();
-    problems.extend(forbidden(object, policy));
+    problems.extend(object.ignored(policy));
     match &outcome.failure {
         Some(cause) => {
             let message = format!("the compiled Secret cannot be written: {cause}");
@@ -151,19 +151,6 @@ fn status(state: &State, object: &Object, tally: &Tally, policy: &Policy) -> Con
             .collect(),
         sidecars: tally.counts,
     }
-}
-
-fn forbidden(object: &Object, policy: &Policy) -> Vec<Problem> {
-    let mut problems = Problems::of(&object.resource);
-    for (field, what) in object
-        .template
-        .iter()
-        .flat_map(|it| policy.forbidden(&it.sidecar))
-    {
-        let cause = format!("{what} is forbidden in this cluster, so it has no effect");
-        problems.invalid(format!("spec.sidecar.{field}"), cause);
-    }
-    problems.into_vec()
 }
 
 fn judge_claim(claim: Option<&Claim>) -> (bool, &'static str, &'static str) {

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Request, Verdict};
+use crate::inject::Policy;
 use crate::world::{Object, State};
 
-pub(super) fn review(state: &State, request: &Request) -> Verdict {
+pub(super) fn review(state: &State, request: &Request, policy: &Policy) -> Verdict {
     let warnings = match (read(&request.object), read(&request.old_object)) {
         // An object that got in while the operator was down can still be labelled or finalized.
         (Some(new), Some(old)) if new.is_same_generation(&old) => Vec::new(),
@@ -24,7 +25,8 @@ pub(super) fn review(state: &State, request: &Request) -> Verdict {
             }
             match object.resource.kind {
                 Kind::CacheConfig => {
-                    describe(valid_spec(&object.resource).err().unwrap_or_default())
+                    let invalid = valid_spec(&object.resource).err();
+                    describe(invalid.unwrap_or_else(|| object.ignored(policy)))
                 }
                 _ => Vec::new(),
             }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::name_of;
-use crate::inject::{Template, items};
+use crate::inject::{Policy, Template, items};
 
 #[derive(PartialEq)]
 pub struct Object {
@@ -65,6 +65,16 @@ impl Object {
             own.invalid(field, "unknown field; does it belong under `spec`?");
             problems.splice(..0, own.into_vec());
         }
+    }
+
+    /// The parts of a valid `spec.sidecar` that its pods do not get.
+    pub fn ignored(&self, policy: &Policy) -> Vec<Problem> {
+        let mut problems = Problems::of(&self.resource);
+        let template = self.template.iter();
+        for (field, cause) in template.flat_map(|it| policy.ignored(&it.sidecar)) {
+            problems.invalid(format!("spec.sidecar.{field}"), cause);
+        }
+        problems.into_vec()
     }
 
     pub fn as_controller(&self) -> OwnerReference {
