@@ -103,6 +103,53 @@ def test_with_no_credentials_nothing_is_sent(start, stand_in):
     assert not stand_in.calls
 
 
+@pytest.fixture
+def instance(stand_in):
+    """Variables that make the stand-in the instance's metadata service, with a role to give."""
+    roles = "/latest/meta-data/iam/security-credentials/"
+    stand_in.pages["/latest/api/token"] = Reply(200, "text/plain", [b"token"])
+    stand_in.pages[roles] = Reply(200, "text/plain", [b"node"])
+    stand_in.pages[f"{roles}node"] = Reply.json(200, {**SESSION, "Code": "Success", "Token": "node"})
+    return {"AWS_EC2_METADATA_DISABLED": "false", "AWS_EC2_METADATA_SERVICE_ENDPOINT": stand_in.url}
+
+
+def test_the_instances_role_signs_where_nothing_else_is_configured(signed, instance, tmp_path):
+    assert signed(instance) == ("ASIATEMP", "node")
+    (tmp_path / "config").write_text(f"[profile plain]\nregion = {REGION}\n")
+    settings = {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_PROFILE": "plain"}
+    assert signed({**instance, **settings}) == ("ASIATEMP", "node")
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "cause"),
+    [
+        ({"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": "{home}/token"}, "", "AWS_ROLE_ARN"),
+        ({"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": "{home}/gone"}, "", "AWS_ROLE_ARN"),
+        ({"AWS_ROLE_ARN": ROLE}, "", "AWS_ROLE_ARN"),
+        ({"AWS_CONTAINER_CREDENTIALS_FULL_URI": "{url}/"}, "", "container"),
+        ({"AWS_ACCESS_KEY_ID": "AKIAHALF"}, "", "AWS_SECRET_ACCESS_KEY"),
+        ({"AWS_PROFILE": "wrok"}, "[profile work]\nregion = a", "profile"),
+        ({}, "[default]\ncredential_process = true", "profile"),
+        ({}, "[default]\naws_access_key_id = AKIAHALF", "profile"),
+        ({}, f"[default]\nrole_arn = {ROLE}\nsource_profile = gone", "profile"),
+        ({}, "[default", "shared configuration"),
+    ],
+)
+def test_a_configured_source_that_fails_does_not_give_way_to_the_instances_role(
+    start, stand_in, instance, tmp_path, env, config, cause
+):
+    stand_in.pages["/"] = Reply(403, "text/xml", [b"<Error><Code>AccessDenied</Code></Error>"])
+    (tmp_path / "token").write_text("web-token")
+    (tmp_path / "config").write_text(config)
+    env = {name: value.format(home=tmp_path, url=stand_in.url) for name, value in env.items()}
+    places = {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_ENDPOINT_URL_STS": stand_in.url}
+    sdk = client(start({**instance, **places, "AWS_REGION": REGION, **env}).url)
+    with pytest.raises(openai.InternalServerError, match=f"no AWS credentials.*{cause}") as failure:
+        sdk.chat.completions.create(model="bedrock", messages=HELLO)
+    assert "web-token" not in str(failure.value)
+    assert {call.path.split("?")[0] for call in stand_in.calls} <= {"/"}
+
+
 def test_pods_share_entries_only_under_one_identity(start, stand_in, tmp_path):
     stand_in.pages["/v1/credentials"] = Reply.json(200, {**SESSION, "Token": "pod"})
 

@@ -186,7 +186,8 @@ mod tests {
     fn a_bundle_gives_its_certificates_however_it_was_saved_and_whatever_else_it_holds() {
         let own = rcgen::generate_simple_self_signed(["own".into()]).unwrap();
         let pem = own.cert.pem();
-        let block = |text| format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
+        let block =
+            |text| format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
         for bundle in [
             format!("\u{feff}{pem}"),
             pem.replace('\n', "\r\n"),

@@ -1,4 +1,6 @@
-//! SigV4 for Bedrock, with credentials from the usual AWS chain.
+//! SigV4 for Bedrock, with credentials from the usual AWS sources.
+
+mod source;
 
 use std::time::Duration;
 
@@ -6,14 +8,16 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use cachecar_core::json::Json;
+use cachecar_net::tls::Roots;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Limited};
-use reqsign_aws_v4::{Credential, DefaultCredentialProvider, PercentEncodingMode, RequestSigner};
+use reqsign_aws_v4::{Credential, PercentEncodingMode, RequestSigner};
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Signer};
 use ring::{digest, hmac};
 
+use self::source::Credentials;
 use crate::client::Client;
 use crate::fault::Fault;
 
@@ -28,16 +32,18 @@ pub struct Aws {
 }
 
 impl Aws {
-    pub fn new(region: &str, client: Client) -> Self {
+    pub fn new(region: &str) -> Self {
+        // Not `spec.caBundle`: with that and a proxy, a config's editor could read the pod's token.
+        let tls = Roots::system().client().with_no_client_auth();
         let context = Context::new()
             .with_env(OsEnv)
             .with_file_read(Host)
             .with_crypto(Host)
-            .with_http_send(client);
+            .with_http_send(Client::new(tls.into(), PATIENCE));
         let signer = RequestSigner::new("bedrock", region)
             .with_percent_encoding_mode(PercentEncodingMode::Double);
         Self {
-            signer: Signer::new(context, DefaultCredentialProvider::new(), signer),
+            signer: Signer::new(context, Credentials::new(), signer),
             identity: identity(),
         }
     }
@@ -57,7 +63,7 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// Pods of one config may hold different roles, and must not share answers then. A lookup can't
-/// wait for the chain, so this reads what the chain will read. An identity that is not evident
+/// wait for credentials, so this reads what their source will read. An identity that is not evident
 /// from the environment is taken to be this process's alone.
 fn identity() -> String {
     let is_plain = [

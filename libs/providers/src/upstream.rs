@@ -82,7 +82,7 @@ impl Upstream {
                 let key = aws::variable("AWS_BEARER_TOKEN_BEDROCK");
                 match key.and_then(|key| key_header(provider, &key)) {
                     Some((name, value)) => Credential::Pod(name, value),
-                    None => Credential::Aws(Aws::new(region, client.clone())),
+                    None => Credential::Aws(Aws::new(region)),
                 }
             }
             (None, _) => Credential::Callers,
