@@ -3,6 +3,7 @@
 mod downloads;
 mod kills;
 mod refreshes;
+mod released;
 mod snapshots;
 
 use std::fs;

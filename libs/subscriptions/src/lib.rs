@@ -11,6 +11,8 @@ mod admin;
 mod download;
 mod fault;
 mod fetch;
+#[cfg(any(test, feature = "invariants"))]
+pub mod invariants;
 mod listener;
 mod metrics;
 #[cfg(test)]

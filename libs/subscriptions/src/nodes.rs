@@ -1,12 +1,14 @@
 //! From a provider's body to the file that is published: checked, tidied and filtered. No I/O.
 
 mod clash;
+mod cut;
 mod multiplier;
 #[cfg(test)]
 mod tests;
 mod v2ray;
-mod yaml;
+pub mod yaml;
 
+pub use self::cut::check_whole;
 pub use self::multiplier::Filter;
 use crate::pair::Format;
 
@@ -28,6 +30,8 @@ pub enum BadBody {
     Html,
     #[error("it is neither Base64 nor a list of links")]
     NotBase64,
+    #[error("it is cut short, inside its last link")]
+    Cut,
     #[error("its YAML is refused at line {line}: {cause}")]
     Yaml { line: usize, cause: String },
     #[error("`{at}` {cause}")]
@@ -66,7 +70,7 @@ fn is_notice(name: &str) -> bool {
 }
 
 /// Text with no byte-order mark and with `\n` line ends.
-fn to_text(body: &[u8]) -> Result<String, BadBody> {
+pub fn to_text(body: &[u8]) -> Result<String, BadBody> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed || text.contains('\0') {
         return Err(BadBody::NotText);

@@ -130,8 +130,10 @@ fn prepare(
 ) -> Result<(Content, Pair<usize>, Pair<usize>), Fault> {
     let prepared: Pair<Prepared> = Pair::try_new(|format| {
         nodes::prepare(format, &fetched[format].body, &feed.filter)
-            .map_err(|refusal| Fault::Refused(format, refusal))
+            .map_err(|cause| Fault::Refused(format, cause))
     })?;
+    nodes::check_whole(&fetched.v2ray.body, &fetched.clash.body)
+        .map_err(|cause| Fault::Refused(Format::V2ray, cause))?;
     // Some panels tell only Clash clients the quota. A file name suits only its own format.
     let headers = Pair::new(|format| {
         let mut headers = fetched[format.other()].headers.clone();

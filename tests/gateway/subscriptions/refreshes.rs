@@ -206,3 +206,26 @@ async fn a_reload_that_keeps_the_source_disturbs_no_refresh() {
     assert_eq!(answer.await.unwrap().status, 200);
     assert_eq!(panel.server.count(), 4);
 }
+
+#[tokio::test]
+async fn a_list_that_is_cut_short_fails_the_refresh_and_a_shorter_one_does_not() {
+    let panel = Panel::start().await;
+    let gateway = panel.gateway().await;
+    let offer = |list: &'static str| {
+        let node = |n| format!("- {{name: n{n}, type: trojan, server: b{n}.example, port: 443}}\n");
+        let config = format!("proxies:\n{}", [1, 2, 3].map(node).concat());
+        panel.server.always(move |call| {
+            let list = BASE64_STANDARD.encode(list).replace('=', "");
+            let body = if is_clash(call) { config.clone() } else { list };
+            Reply::raw(200, "text/plain", [body])
+        });
+    };
+    offer("trojan://p@b1.example:443#n1\ntrojan://p@b2.ex");
+    let failed = refresh(&gateway).await;
+    assert_eq!(failed.status, 502);
+    assert!(failed.body_text().contains("cut short"));
+    assert_serves(&gateway, "one").await;
+
+    offer("trojan://p@b1.example:443#n1\ntrojan://p@b2.example:443#n2");
+    assert_eq!(refresh(&gateway).await.json()["result"], "published");
+}

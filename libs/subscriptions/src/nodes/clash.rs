@@ -7,7 +7,7 @@ mod references;
 use std::collections::{HashMap, HashSet};
 
 use super::yaml::{self, Node};
-use super::{Filter, Prepared, BadBody, is_notice};
+use super::{BadBody, Filter, Prepared, is_notice};
 
 const REJECT: &str = "REJECT";
 

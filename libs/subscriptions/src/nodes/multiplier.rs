@@ -28,7 +28,7 @@ impl Filter {
         }
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "invariants"))]
     pub fn up_to(max: f64) -> Self {
         Self {
             max: Some(max),

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 
 use super::*;
+use crate::invariants;
 use crate::mutate::mutations;
 
 const CLASH: &str = include_str!("../../../../tests/data/subscriptions/clash.yaml");
@@ -221,54 +222,16 @@ fn aliases_count_as_if_they_were_written_out() {
     }
 }
 
-/// What is published must be accepted again, with nothing more to remove and nothing to change.
-fn assert_settled(format: Format, body: &[u8]) -> bool {
-    let Ok(once) = filtered(format, body) else {
-        return false;
-    };
-    let settled = Prepared {
-        text: once.text.clone(),
-        removed: 0,
-        ..once
-    };
-    assert_eq!(
-        filtered(format, &once.text),
-        Ok(settled),
-        "{}",
-        String::from_utf8_lossy(body)
-    );
-    true
-}
-
 #[test]
 fn mutated_bodies_are_refused_or_filtered_for_good() {
-    for (format, sample) in [(Format::Clash, CLASH), (Format::V2ray, LINKS)] {
-        let accepted =
-            mutations(sample.as_bytes(), 300).filter(|body| assert_settled(format, body));
-        assert!(accepted.count() > 30);
-    }
+    let configs = mutations(CLASH.as_bytes(), 300).filter(|body| invariants::of_config(body));
+    let lists = mutations(LINKS.as_bytes(), 300).filter(|body| invariants::of_list(body));
+    assert!(configs.count() > 30 && lists.count() > 30);
 }
 
 #[test]
 fn a_mutated_tree_means_the_same_once_it_is_written() {
-    fn meaning(node: &yaml::Node<'_>) -> serde_json::Value {
-        match node {
-            yaml::Node::Scalar(scalar) => scalar.text.as_ref().into(),
-            yaml::Node::List(items) => items.iter().map(meaning).collect(),
-            yaml::Node::Map(_) => node.entries().map(|(key, it)| (key, meaning(it))).collect(),
-        }
-    }
     let sample = "a: &x {b: [1, 'c''d', \"e\\tf\", ? g, h: , []], i: !t j}\nk:\n- - *x\n  - >\n   l\n-\n- <<: *x\n";
-    let mut accepted = 0;
-    for body in mutations(sample.as_bytes(), 10_000) {
-        let source = String::from_utf8_lossy(&body);
-        let Ok(before) = yaml::parse(&source) else {
-            continue;
-        };
-        let text = yaml::emit(&before.root).unwrap();
-        let after = yaml::parse(&text).map(|after| meaning(&after.root));
-        assert_eq!(after, Ok(meaning(&before.root)), "{source}\n{text}");
-        accepted += 1;
-    }
-    assert!(accepted > 1000);
+    let accepted = mutations(sample.as_bytes(), 10_000).filter(|body| invariants::of_yaml(body));
+    assert!(accepted.count() > 1000);
 }

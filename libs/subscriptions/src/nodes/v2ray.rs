@@ -6,7 +6,7 @@ use base64::engine::{Engine, GeneralPurpose};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{Filter, Prepared, BadBody, is_notice, to_text};
+use super::{BadBody, Filter, Prepared, is_notice, to_text};
 
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
@@ -14,11 +14,7 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 );
 
 pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, BadBody> {
-    let list = if body.contains("://") {
-        body.to_owned()
-    } else {
-        to_text(&decode(body).ok_or(BadBody::NotBase64)?)?
-    };
+    let list = links(body)?;
     let (mut text, mut kept, mut removed) = (String::new(), 0, 0);
     for line in list.split_inclusive('\n') {
         let link = line.trim();
@@ -47,6 +43,14 @@ pub fn prepare(body: &str, filter: &Filter) -> Result<Prepared, BadBody> {
     })
 }
 
+/// The lines of a list that is in Base64 or in plain text.
+pub fn links(body: &str) -> Result<String, BadBody> {
+    if body.contains("://") {
+        return Ok(body.to_owned());
+    }
+    to_text(&decode(body).ok_or(BadBody::NotBase64)?)
+}
+
 /// Either alphabet, padded or not, wrapped or not.
 fn decode(text: &str) -> Option<Vec<u8>> {
     let symbols = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
@@ -58,12 +62,12 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     LENIENT.decode(standard.collect::<Vec<_>>()).ok()
 }
 
-fn decode_text(text: &str) -> Option<String> {
+pub fn decode_text(text: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&decode(text)?).into_owned())
 }
 
 /// The name of the node that a line describes, which may be empty. `None` for any other line.
-fn name(link: &str) -> Option<String> {
+pub fn name(link: &str) -> Option<String> {
     let (scheme, rest) = link.split_once("://")?;
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+' || c == '-';
     if scheme.is_empty() || rest.is_empty() || !scheme.chars().all(is_scheme) {

@@ -1,0 +1,2 @@
+proxies:
+- {name: first, type: ss}

@@ -1,0 +1,2 @@
+proxies:
+- {name: second, type: ss}
