@@ -9,8 +9,8 @@ use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
-use crate::gateway::{Gateway, Revision};
 use crate::admin;
+use crate::gateway::{Gateway, Revision};
 
 pub fn routes(gateway: Arc<Gateway>) -> Router {
     Router::new()

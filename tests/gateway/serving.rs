@@ -1,6 +1,8 @@
 //! Starting, reloading and stopping.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::time::{Duration, Instant};
 
 use cachecar_crds::{Resources, compile, manifest};
 use cachecar_tests::eventually;
@@ -101,6 +103,40 @@ async fn a_bad_reload_keeps_the_running_config() {
     }
     gateway.reload(&config(&provider, "")).await;
     assert!(gateway.revision().await["refused"].is_null());
+}
+
+#[tokio::test]
+async fn a_file_that_is_rewritten_slowly_is_not_loaded_until_its_writer_closes_it() {
+    let provider = Provider::start().await;
+    let company = |word: &str| {
+        let steps = format!("prompt: [{{name: words, block: {{pattern: {word}}}}}]");
+        chain("company", &steps).replace("GuardrailChain", "ClusterGuardrailChain")
+    };
+    let head = config(&provider, "");
+    let gateway = Gateway::start(&(head.clone() + &company("secret"))).await;
+    let path = gateway.folder().join("cachecar.yaml");
+
+    for (is_removed_first, word) in [(false, "first"), (true, "second")] {
+        let before = gateway.revision().await["revision"].take();
+        if is_removed_first {
+            fs::remove_file(&path).unwrap();
+        }
+        let mut file = File::create(&path).unwrap();
+        file.write_all(head.as_bytes()).unwrap();
+        let paused = Instant::now();
+        while paused.elapsed() < Duration::from_secs(1) {
+            assert_eq!(gateway.chat("secret").await.status, 400);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        write!(file, "{}", company(&format!("secret|{word}"))).unwrap();
+        drop(file);
+        eventually("the whole file is loaded", async || {
+            gateway.revision().await["revision"] != before
+        })
+        .await;
+        assert_eq!(gateway.chat(word).await.status, 400);
+    }
+    assert_eq!(provider.count(), 0);
 }
 
 #[tokio::test]
@@ -209,6 +245,30 @@ async fn in_a_pod_it_waits_for_its_config_and_keeps_the_last_good_one() {
         gateway.revision().await["refused"].is_object()
     })
     .await;
+}
+
+#[tokio::test]
+async fn it_loads_a_config_that_the_first_release_compiled() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/data/released/compiled/config");
+    // No request is made, as the config names a provider that is not there.
+    let gateway = Gateway::start_with("", |it| it.args(["--compiled", file])).await;
+    let state = gateway.revision().await;
+    assert_eq!(state["revision"], "937d368c79db2be3", "{state}");
+
+    let requests = ["hi", "a forbidden word"].map(|text| json!({"body": chat(text)}));
+    let explain = gateway.ops(reqwest::Method::POST, "/admin/explain");
+    let explain = explain.bearer_auth("made-up-admin-key");
+    let explained = explain
+        .json(&json!({"requests": requests}))
+        .seen()
+        .await
+        .json();
+    let explained = [0, 1].map(|index| explained["requests"][index].to_string());
+    assert!(
+        explained[0].contains("http://127.0.0.1:9/v1"),
+        "{explained:?}"
+    );
+    assert!(explained[1].contains("guardrail_blocked"), "{explained:?}");
 }
 
 #[tokio::test]

@@ -24,7 +24,9 @@ impl Mounted {
             last_good,
             seen: Vec::new(),
         };
-        mounted.reload(gateway);
+        if let Err(error) = mounted.reload(gateway) {
+            gateway.refuse(error.to_string());
+        }
         if gateway.loaded().is_err() {
             match mounted.last_good.as_ref().map(fs::read) {
                 Some(Ok(bytes)) => {
@@ -40,17 +42,16 @@ impl Mounted {
         mounted
     }
 
-    pub fn reload(&mut self, gateway: &Gateway) {
+    pub fn reload(&mut self, gateway: &Gateway) -> Result<(), Error> {
         match fs::read(&self.file) {
             Ok(bytes) if !bytes.is_empty() && bytes != self.seen => self.seen = bytes,
-            _ => return,
+            _ => return Ok(()),
         }
-        if let Err(error) = load(&self.seen, gateway) {
-            return gateway.refuse(error.to_string());
-        }
+        load(&self.seen, gateway)?;
         if let Some(Err(error)) = self.last_good.as_ref().map(|to| save(&self.seen, to)) {
             tracing::warn!(%error, "cannot keep a copy of the config for a restart");
         }
+        Ok(())
     }
 }
 

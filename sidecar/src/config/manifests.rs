@@ -3,8 +3,6 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::Duration;
 
 use cachecar_crds::{Reason, Resource, Resources, chain, compile, manifest};
 
@@ -12,9 +10,6 @@ use super::Error;
 use crate::gateway::Gateway;
 
 const LARGEST_FILE: u64 = 16 << 20;
-
-/// Half of a file can be a valid manifest with no guardrails, so a change must hold still this long.
-const SETTLE: Duration = Duration::from_millis(30);
 
 pub struct Manifests {
     pub files: Vec<PathBuf>,
@@ -30,25 +25,6 @@ impl Manifests {
         let resources = resources(contents)?;
         let chosen = self.choose(&resources)?;
         load(&self.installation, chosen, &resources, gateway)
-    }
-
-    pub(super) fn reload(&self, seen: &mut Contents, gateway: &Gateway) {
-        // A pipe, such as `-f <(helm template …)`, can be read only once.
-        if self.files.iter().any(|it| it.exists() && !it.is_file()) {
-            return;
-        }
-        let contents = read_files(&self.files);
-        if contents == *seen {
-            return;
-        }
-        thread::sleep(SETTLE);
-        if contents != read_files(&self.files) {
-            return;
-        }
-        *seen = contents;
-        if let Err(error) = self.load(seen, gateway) {
-            gateway.refuse(error.to_string());
-        }
     }
 
     fn choose<'a>(&self, resources: &'a Resources) -> Result<&'a Resource, Error> {
