@@ -1,8 +1,8 @@
 //! OTLP export. The SDK's providers live as long as the process, and a reload swaps what is behind
 //! them. Batching and encoding run on the SDK's threads, away from requests.
 
-mod destination;
 mod collector;
+mod destination;
 mod slot;
 mod tls;
 mod transport;
@@ -26,8 +26,8 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::registry::LookupSpan;
 
-use self::destination::Destination;
 use self::collector::Supervised;
+use self::destination::Destination;
 use self::slot::Slot;
 use self::transport::build_exporter;
 use crate::logs::Logs;
@@ -138,13 +138,21 @@ impl Export {
 
         self.logs.set(wanted, |destination, collector| {
             let exporter = build_exporter!(LogExporter::builder(), destination, &collector);
-            let mut processor = BatchLogProcessor::builder(Supervised { exporter, collector }).build();
+            let mut processor = BatchLogProcessor::builder(Supervised {
+                exporter,
+                collector,
+            })
+            .build();
             processor.set_resource(&self.resource);
             Ok(processor)
         });
         self.spans.set(wanted, |destination, collector| {
             let exporter = build_exporter!(SpanExporter::builder(), destination, &collector);
-            let mut processor = BatchSpanProcessor::builder(Supervised { exporter, collector }).build();
+            let mut processor = BatchSpanProcessor::builder(Supervised {
+                exporter,
+                collector,
+            })
+            .build();
             processor.set_resource(&self.resource);
             Ok(processor)
         });
@@ -152,7 +160,10 @@ impl Export {
             // `/metrics` reads the same totals, so they are never reset.
             let builder = MetricExporter::builder().with_temporality(Temporality::Cumulative);
             let exporter = build_exporter!(builder, destination, &collector);
-            let mut reader = PeriodicReader::builder(Supervised { exporter, collector });
+            let mut reader = PeriodicReader::builder(Supervised {
+                exporter,
+                collector,
+            });
             if let Some(interval) = destination.interval {
                 reader = reader.with_interval(interval);
             }

@@ -71,7 +71,10 @@ impl Logs {
         };
         let text = (fmt::layer().with_writer(Stderr::get))
             .with_ansi(io::stderr().is_terminal() && variable("NO_COLOR").is_none());
-        let json = fmt::layer().with_writer(Stderr::get).json().flatten_event(true);
+        let json = fmt::layer()
+            .with_writer(Stderr::get)
+            .json()
+            .flatten_event(true);
         (text.with_filter(when(LogFormat::Text))).and_then(json.with_filter(when(LogFormat::Json)))
     }
 }

@@ -27,7 +27,8 @@ static CHANGED: Condvar = Condvar::new();
 /// A file has no reader to wait for, and written at once it has each line even after a kill.
 static IS_FILE: LazyLock<bool> = LazyLock::new(|| {
     let file = io::stderr().as_fd().try_clone_to_owned().map(File::from);
-    file.and_then(|it| it.metadata()).is_ok_and(|it| it.is_file())
+    file.and_then(|it| it.metadata())
+        .is_ok_and(|it| it.is_file())
 });
 
 struct Queue {

@@ -16,8 +16,8 @@ use opentelemetry_sdk::metrics::reader::MetricReader;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Span, SpanData, SpanProcessor};
 
 use super::Error;
-use super::destination::Destination;
 use super::collector::Collector;
+use super::destination::Destination;
 
 /// How long a collector gets to take the last batch. One that is known to be down gets no time.
 const LAST_EXPORT: Duration = Duration::from_secs(1);

@@ -10,8 +10,8 @@ use opentelemetry_otlp::{Compression, WithExportConfig, WithHttpConfig, WithToni
 use tonic::metadata::MetadataMap;
 
 use super::Error;
-use super::destination::Destination;
 use super::collector::Collector;
+use super::destination::Destination;
 use super::tls::Tls;
 
 /// A macro, because the builders of the three signals share no trait.
@@ -49,7 +49,11 @@ where
     Ok(builder)
 }
 
-pub fn http<B>(builder: B, destination: &Destination, collector: &Arc<Collector>) -> Result<B, Error>
+pub fn http<B>(
+    builder: B,
+    destination: &Destination,
+    collector: &Arc<Collector>,
+) -> Result<B, Error>
 where
     B: WithExportConfig + WithHttpConfig,
 {
