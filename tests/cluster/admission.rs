@@ -1,6 +1,5 @@
 //! What the API server accepts, changes and refuses.
 
-use cachecar_tests::manifests::config;
 use cachecar_tests::manifests::{cache_config, chain, config, resource};
 use serde_json::{Value, json};
 
