@@ -5,11 +5,14 @@ Every source of credentials here is a file or the loopback stand-in.
 
 import base64
 import json
+import ssl
+import subprocess
 import urllib.request
 from dataclasses import replace
 
 import openai
 import pytest
+from stand_ins import server
 from stand_ins.bedrock import REGION, SECRET, check_signature
 from stand_ins.gateway import client, manifest
 from stand_ins.script import Reply
@@ -81,6 +84,30 @@ def test_a_role_for_the_service_account_signs(signed, stand_in, tmp_path):
     env = {"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token"), "AWS_REGION": REGION}
     assert signed({**env, "AWS_ENDPOINT_URL_STS": stand_in.url}) == ("ASIATEMP", "sts")
     assert "web-token" in stand_in.calls[0].path + stand_in.calls[0].body.decode()
+
+
+def test_the_pods_token_goes_to_no_host_that_only_the_configs_bundle_vouches_for(serve, stand_in, tmp_path):
+    key, certificate, token = (tmp_path / name for name in ["key", "certificate", "token"])
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sts"
+    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    token.write_text("web-token")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    config, secret = map(json.loads, manifest(stand_in.url, False).split("\n---\n"))
+    config["spec"]["caBundle"] = {"secretKeyRef": {"name": "llm", "key": "ca"}}
+    secret["stringData"]["ca"] = certificate.read_text()
+
+    with server.running() as sts:
+        sts.socket = tls.wrap_socket(sts.socket, server_side=True)
+        sts.pages["/"] = Reply(403, "text/xml", [b"<Error/>"])
+        env = {"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": str(token), "AWS_REGION": REGION}
+        env["AWS_ENDPOINT_URL_STS"] = sts.url.replace("http:", "https:")
+        for system, calls in [({}, 0), ({"SSL_CERT_FILE": str(certificate)}, 1)]:
+            gateway = serve(f"{json.dumps(config)}\n---\n{json.dumps(secret)}", env={**env, **system})
+            with pytest.raises(openai.InternalServerError, match="no AWS credentials"):
+                client(gateway.url).chat.completions.create(model="bedrock", messages=HELLO)
+            assert len(sts.calls) == calls
 
 
 def test_pod_identity_signs_and_is_fetched_once(start, stand_in, tmp_path):

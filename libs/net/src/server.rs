@@ -245,3 +245,32 @@ async fn after(time: Option<Duration>) {
         None => pending().await,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_past_the_limit_is_served_once_an_idle_one_has_had_its_time() {
+        let limits = Limits {
+            connections: 1,
+            lifetime: Some(Duration::from_millis(200)),
+            ..Limits::default()
+        };
+        let listener = Listener::bind("127.0.0.1:0").unwrap().with_limits(limits);
+        let address = listener.address();
+        let start = std::time::Instant::now();
+        let _server = listener.serve(Router::new());
+        let _idle = TcpStream::connect(address).await.unwrap();
+
+        let mut next = TcpStream::connect(address).await.unwrap();
+        next.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+        let mut status = [0; 12];
+        let answered = timeout(Duration::from_mins(1), next.read_exact(&mut status)).await;
+        answered.unwrap().unwrap();
+        assert_eq!(&status, b"HTTP/1.1 404");
+        assert!(Some(start.elapsed()) >= limits.lifetime);
+    }
+}

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use cachecar_crds::spec::exact::{Sentinel, host_and_port};
 use cachecar_crds::value::Secret;
+use cachecar_net::tls::Roots;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -180,11 +180,12 @@ fn addresses(info: &ConnectionInfo, nodes: &[String]) -> impl Iterator<Item = Co
 
 /// The client takes roots only as PEM, and in place of the system's, so those are passed along.
 async fn certificates(settings: &Redis) -> TlsCertificates {
-    static SYSTEM_ROOTS: OnceCell<String> = OnceCell::const_new();
+    static SYSTEM_ROOTS: OnceCell<Roots> = OnceCell::const_new();
     let mut root_cert = None;
     if let Some(bundle) = &settings.ca_bundle {
         let system = SYSTEM_ROOTS.get_or_init(system_roots).await;
-        root_cert = Some(format!("{system}{}", bundle.expose()).into_bytes());
+        let roots = system.clone().and(Roots::from_pem(bundle.expose()));
+        root_cert = Some(roots.to_pem().into_bytes());
     }
     let identity = settings.identity.as_ref();
     TlsCertificates {
@@ -196,11 +197,7 @@ async fn certificates(settings: &Redis) -> TlsCertificates {
     }
 }
 
-async fn system_roots() -> String {
-    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-    let roots = found.map(|found| found.certs).unwrap_or_default();
-    String::from_iter(roots.iter().map(|root| {
-        let root = BASE64_STANDARD.encode(root);
-        format!("-----BEGIN CERTIFICATE-----\n{root}\n-----END CERTIFICATE-----\n")
-    }))
+async fn system_roots() -> Roots {
+    let found = tokio::task::spawn_blocking(Roots::system).await;
+    found.unwrap_or_default()
 }
