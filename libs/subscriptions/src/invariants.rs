@@ -9,16 +9,14 @@ use crate::pair::Format;
 use crate::store::{Pointer, Progress};
 
 pub fn of_list(body: &[u8]) -> bool {
-    let is_accepted = is_filtered_for_good(Format::V2ray, body);
-    // The fetched pair is checked for a cut, whatever the list holds.
-    let _ = nodes::check_whole(
-        body,
-        b"proxies: [{name: HK 1, type: ss, server: a.example}]",
-    );
-    is_accepted
+    let config = b"proxies: [{name: HK 1, type: ss, server: a.example}]";
+    assert_ne!(nodes::find_cut(body, config), Some(Format::Clash));
+    is_filtered_for_good(Format::V2ray, body)
 }
 
 pub fn of_config(body: &[u8]) -> bool {
+    let list = b"ss://p@h:1#a\nss://p@h:1#b\n";
+    assert_ne!(nodes::find_cut(list, body), Some(Format::V2ray));
     is_filtered_for_good(Format::Clash, body)
 }
 

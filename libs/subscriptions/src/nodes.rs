@@ -8,7 +8,7 @@ mod tests;
 mod v2ray;
 pub mod yaml;
 
-pub use self::cut::check_whole;
+pub use self::cut::find_cut;
 pub use self::multiplier::Filter;
 use crate::pair::Format;
 
@@ -30,7 +30,7 @@ pub enum BadBody {
     Html,
     #[error("it is neither Base64 nor a list of links")]
     NotBase64,
-    #[error("it is cut short, inside its last link")]
+    #[error("it is cut short")]
     Cut,
     #[error("its YAML is refused at line {line}: {cause}")]
     Yaml { line: usize, cause: String },

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::account::Feed;
 use crate::fault::Fault;
 use crate::fetch::{FILE_NAME, Fetched};
-use crate::nodes::{self, Prepared};
+use crate::nodes::{self, BadBody, Prepared};
 use crate::pair::{Format, Pair};
 use crate::settings::Settings;
 use crate::store::{Content, Discarded, Progress, Ticket};
@@ -132,8 +132,9 @@ fn prepare(
         nodes::prepare(format, &fetched[format].body, &feed.filter)
             .map_err(|cause| Fault::Refused(format, cause))
     })?;
-    nodes::check_whole(&fetched.v2ray.body, &fetched.clash.body)
-        .map_err(|cause| Fault::Refused(Format::V2ray, cause))?;
+    if let Some(format) = nodes::find_cut(&fetched.v2ray.body, &fetched.clash.body) {
+        return Err(Fault::Refused(format, BadBody::Cut));
+    }
     // Some panels tell only Clash clients the quota. A file name suits only its own format.
     let headers = Pair::new(|format| {
         let mut headers = fetched[format.other()].headers.clone();

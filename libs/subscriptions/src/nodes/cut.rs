@@ -1,7 +1,7 @@
-//! Tells a list that was cut short from one that is merely short.
+//! Tells a body that was cut short from one that is merely short.
 //!
-//! Base64 decodes wherever it is cut, and so does most of a link. Only a last line with no line end
-//! can have been cut. The Clash config of the same moment shows what that line should have said.
+//! Base64 decodes wherever it is cut, and so do most of a link and a YAML block. Only a last line with
+//! no line end can have been cut. The other format, of the same moment, shows what should have come.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -9,23 +9,48 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::yaml::{self, Node};
-use super::{BadBody, to_text, v2ray};
+use super::{to_text, v2ray};
+use crate::pair::Format;
 
-/// `list` and `config` are bodies that [`super::prepare`] accepts.
-pub fn check_whole(list: &[u8], config: &[u8]) -> Result<(), BadBody> {
-    let list = v2ray::links(&to_text(list)?)?;
-    let (earlier, last) = list.rsplit_once('\n').unwrap_or(("", &list));
-    if last.trim().is_empty() {
-        return Ok(());
+/// Which of two bodies that [`super::prepare`] accepts is cut short, if either is.
+pub fn find_cut(list: &[u8], config: &[u8]) -> Option<Format> {
+    let list = to_text(list).and_then(|body| v2ray::links(&body)).ok()?;
+    let text = to_text(config).ok()?;
+    let (is_list_open, is_config_open) = (!list.ends_with('\n'), !text.ends_with(['\n', '}', ']']));
+    if !is_list_open && !is_config_open {
+        return None;
     }
-    let config = to_text(config)?;
-    let config = yaml::parse(&config)?.root;
+    let config = yaml::parse(&text).ok()?.root;
+    if is_list_open && is_list_cut(&list, &config) {
+        return Some(Format::V2ray);
+    }
+    (is_config_open && is_config_cut(&config, &list)).then_some(Format::Clash)
+}
+
+/// One that ends among its nodes has lost its rules, and so would send everything direct.
+fn is_config_cut(config: &Node<'_>, list: &str) -> bool {
+    let Some(("proxies", nodes)) = config.entries().last() else {
+        return false;
+    };
+    let [earlier @ .., last] = nodes.items() else {
+        return false;
+    };
+    let has_port = |node: &Node<'_>| node.text_at("port").is_some();
+    let lacks_its_port = !earlier.is_empty() && earlier.iter().all(has_port) && !has_port(last);
+    let mut rest = list.lines().filter_map(name_of);
+    let goes_on = rest.any(|name| name == name_in(last))
+        && rest.any(|name| earlier.iter().all(|node| name_in(node) != name));
+    lacks_its_port || goes_on
+}
+
+fn is_list_cut(list: &str, config: &Node<'_>) -> bool {
+    let (earlier, last) = list.rsplit_once('\n').unwrap_or(("", list));
     let earlier: HashSet<_> = earlier.lines().filter_map(name_of).collect();
     let nodes = config.items_at("proxies").iter();
     let (met, awaited): (Vec<_>, Vec<_>) = nodes.partition(|it| earlier.contains(&name_in(it)));
 
     let last = last.trim();
-    let is_cut = match name_of(last) {
+    match name_of(last) {
         None => is_start_of_link(last),
         Some(name) if name.is_empty() => {
             let names_are_due = !earlier.contains("");
@@ -34,8 +59,7 @@ pub fn check_whole(list: &[u8], config: &[u8]) -> Result<(), BadBody> {
         // Some providers name the nodes of the two formats differently.
         Some(_) if met.is_empty() && !earlier.is_empty() => false,
         Some(name) => is_start_of_name(&name, &awaited),
-    };
-    if is_cut { Err(BadBody::Cut) } else { Ok(()) }
+    }
 }
 
 /// For a line that is no link: a scheme, or part of one, or a payload that does not decode.
@@ -91,7 +115,6 @@ mod tests {
 
     use super::*;
     use crate::nodes::{Filter, prepare};
-    use crate::pair::Format;
 
     const CONFIG: &str = "proxies:
 - {name: HK 1, type: trojan, server: b1.example, port: 443}
@@ -102,7 +125,7 @@ mod tests {
 
     fn is_published(list: &str) -> bool {
         prepare(Format::V2ray, list.as_bytes(), &Filter::default()).is_ok()
-            && check_whole(list.as_bytes(), CONFIG.as_bytes()).is_ok()
+            && find_cut(list.as_bytes(), CONFIG.as_bytes()).is_none()
     }
 
     #[test]
@@ -136,6 +159,24 @@ mod tests {
                 let shown = String::from_utf8_lossy(cut);
                 assert!(!is_published(&BASE64.encode(cut)), "{shown}");
             }
+        }
+    }
+
+    #[test]
+    fn a_config_that_ends_among_its_nodes_is_cut_unless_it_has_them_all() {
+        let node = |name| format!("\n- name: {name}\n  type: ss\n  server: a.example\n  port: 443");
+        let list = b"ss://p@h:1#a\nss://p@h:1#b\nss://p@h:1#c\n";
+        let (two, three) = (node("a") + &node("b"), node("a") + &node("b") + &node("c"));
+        let cut = |nodes: &str| find_cut(list, format!("proxies:{nodes}").as_bytes());
+        for nodes in [&two, &two[..two.len() - 1], &three[..three.len() - 16]] {
+            assert_eq!(cut(nodes), Some(Format::Clash), "{nodes}");
+        }
+        for nodes in [
+            three,
+            format!("{two}\n"),
+            format!("{two}\nrules:\n- MATCH,a"),
+        ] {
+            assert_eq!(cut(&nodes), None, "{nodes}");
         }
     }
 
