@@ -123,6 +123,14 @@ spec:
                         type: string
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              currency:
+                description: >-
+                  The ISO 4217 code of `prices`. With `USD`, the catalogue prices the models that
+                  they leave out. With another, or none, those cost null.
+                type: string
+                maxLength: 3
+                minLength: 3
+                pattern: ^[A-Z]{3}$
               exact:
                 description: "The exact tier. Omitted: memory only, for one hour."
                 type: object
@@ -494,21 +502,25 @@ spec:
                     type: boolean
                 x-kubernetes-preserve-unknown-fields: true
               prices:
-                description: Token prices, for usage and savings. An unpriced model costs null.
+                description: "Token prices, for usage and savings. Omitted: the built-in catalogue's, in dollars."
                 type: array
                 items:
-                  description: What a million tokens of a model cost, in any one currency.
+                  description: What a million tokens of a model cost, in `spec.currency`.
                   type: object
                   required:
                   - input
                   - model
                   properties:
                     cacheRead:
-                      description: "The price of input that is read from the provider's prompt cache. Default: `input`."
+                      description: "The price of input that is read from the provider's prompt cache. Default: the same share of `input` as in the catalogue, or else `input`."
                       type: number
                       minimum: 0
                     cacheWrite:
-                      description: "The price of input that is written to the provider's prompt cache. Default: `input`."
+                      description: "The price of input that is written to the provider's prompt cache. Default: the same multiple of `input` as in the catalogue, or else 1.25 times `input`."
+                      type: number
+                      minimum: 0
+                    cacheWrite1h:
+                      description: "The price of input that is written there for an hour. Default: twice `input`."
                       type: number
                       minimum: 0
                     input:
@@ -1462,7 +1474,7 @@ spec:
                         pattern: ^[0-9]+(k|M|G|Ki|Mi|Gi)?$
                         x-kubernetes-int-or-string: true
                       path:
-                        description: "The database file, outside a cluster. Omitted: a file in the state directory, or memory if there is none."
+                        description: "The database file, outside a cluster. Omitted: a file in `--state-dir` or else in the user's state directory, or memory if there is neither."
                         type: string
                         minLength: 1
                     x-kubernetes-preserve-unknown-fields: true

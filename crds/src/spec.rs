@@ -65,9 +65,13 @@ pub struct CacheConfigSpec {
     pub ca_bundle: Option<SecretRef>,
     /// Access to the `/admin` routes.
     pub admin: Option<Admin>,
-    /// Token prices, for usage and savings. An unpriced model costs null.
+    /// Token prices, for usage and savings. Omitted: the built-in catalogue's, in dollars.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prices: Vec<usage::Price>,
+    /// The ISO 4217 code of `prices`. With `USD`, the catalogue prices the models that they leave
+    /// out. With another, or none, those cost null.
+    #[schemars(length(equal = 3), pattern(r"^[A-Z]{3}$"))]
+    pub currency: Option<String>,
     /// Where usage is recorded. Omitted: SQLite in each pod.
     pub usage: Option<usage::Usage>,
     /// Where traces, metrics and logs go. Omitted: as the `OTEL_*` variables say.

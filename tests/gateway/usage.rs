@@ -1,6 +1,8 @@
 //! The usage ledger, as its routes show it.
 
 mod postgres;
+mod prices;
+mod released;
 mod reports;
 mod sqlite;
 

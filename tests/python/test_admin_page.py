@@ -55,7 +55,7 @@ def test_it_shows_what_the_cache_did_and_loads_nothing_from_elsewhere(page, gate
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(f"{gateway.ops_url}/admin")
 
-    expect(page.locator("#tiles strong")).to_have_text(["40.0%", "0.05", "0.05", "5"])
+    expect(page.locator("#tiles strong")).to_have_text(["40.0%", "0.05", "0.00", "0.05", "5"])
     expect(page.locator("#tiles")).to_contain_text("This pod only")
     expect(page.locator("#missed")).to_contain_text("The workflow turns caching off")
     expect(page.locator("#not-stored")).to_contain_text("token_limit")
@@ -124,7 +124,7 @@ def test_callers_text_stays_text(page, gateway):
 
 
 def test_it_shows_store_health_while_the_usage_store_is_down(page, serve, origin, tmp_path):
-    (tmp_path / "usage.sqlite").write_text("not a database, but a file in its place")
+    (tmp_path / "usage.sqlite").mkdir()
     gateway = serve(admin_demo.manifest(origin, tmp_path, with_key=False))
     ask(gateway, "hello")
     page.goto(f"{gateway.ops_url}/admin/")

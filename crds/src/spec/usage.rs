@@ -10,6 +10,8 @@ use super::CacheConfigSpec;
 use crate::Problems;
 use crate::value::{self, ByteSize, SecretRef};
 
+pub const DOLLARS: &str = "USD";
+
 const DAY: Duration = Duration::from_hours(24);
 const SMALLEST_DATABASE: usize = 1 << 20;
 const HIGHEST_LOG_RATE: u32 = 10_000;
@@ -39,8 +41,8 @@ pub struct Usage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Sqlite {
-    /// The database file, outside a cluster. Omitted: a file in the state directory, or memory if
-    /// there is none.
+    /// The database file, outside a cluster. Omitted: a file in `--state-dir` or else in the user's
+    /// state directory, or memory if there is neither.
     #[schemars(length(min = 1))]
     pub path: Option<String>,
     /// The size at which the oldest log entries, sessions and user paths make room. Default: 32Mi
@@ -62,7 +64,7 @@ pub struct Postgres {
     pub url_from: Option<SecretRef>,
 }
 
-/// What a million tokens of a model cost, in any one currency.
+/// What a million tokens of a model cost, in `spec.currency`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Price {
@@ -78,12 +80,44 @@ pub struct Price {
     /// The price of output, reasoning included. Default: 0, as for embeddings.
     #[schemars(range(min = 0))]
     pub output: Option<f64>,
-    /// The price of input that is read from the provider's prompt cache. Default: `input`.
+    /// The price of input that is read from the provider's prompt cache. Default: the same share of
+    /// `input` as in the catalogue, or else `input`.
     #[schemars(range(min = 0))]
     pub cache_read: Option<f64>,
-    /// The price of input that is written to the provider's prompt cache. Default: `input`.
+    /// The price of input that is written to the provider's prompt cache. Default: the same
+    /// multiple of `input` as in the catalogue, or else 1.25 times `input`.
     #[schemars(range(min = 0))]
     pub cache_write: Option<f64>,
+    /// The price of input that is written there for an hour. Default: twice `input`.
+    #[schemars(range(min = 0))]
+    pub cache_write_1h: Option<f64>,
+}
+
+/// Whose prices a config's money is by. The catalogue's are in dollars, so they stand beside its
+/// own only if those are said to be too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pricing {
+    Own,
+    Listed,
+    Both,
+}
+
+impl CacheConfigSpec {
+    pub fn pricing(&self) -> Pricing {
+        match self.currency.as_deref() {
+            Some(DOLLARS) => Pricing::Both,
+            None if self.prices.is_empty() => Pricing::Listed,
+            _ => Pricing::Own,
+        }
+    }
+
+    /// `None` if `prices` are in a currency that the config doesn't name.
+    pub fn currency(&self) -> Option<&str> {
+        match self.pricing() {
+            Pricing::Own => self.currency.as_deref(),
+            Pricing::Listed | Pricing::Both => Some(DOLLARS),
+        }
+    }
 }
 
 impl Usage {
@@ -144,6 +178,13 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
 }
 
 fn validate_prices(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
+    let is_code = |it: &String| it.len() == 3 && it.bytes().all(|it| it.is_ascii_uppercase());
+    if !spec.currency.as_ref().is_none_or(is_code) {
+        problems.invalid(
+            "spec.currency",
+            "must be three capitals, such as USD or EUR",
+        );
+    }
     let mut seen = BTreeSet::new();
     for (index, price) in spec.prices.iter().enumerate() {
         let at = |field| format!("spec.prices[{index}].{field}");
@@ -166,6 +207,7 @@ fn validate_prices(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
             ("output", price.output),
             ("cacheRead", price.cache_read),
             ("cacheWrite", price.cache_write),
+            ("cacheWrite1h", price.cache_write_1h),
         ] {
             if amount.is_some_and(|amount| !(0.0..f64::INFINITY).contains(&amount)) {
                 problems.invalid(at(field), "must be a number that is not negative");

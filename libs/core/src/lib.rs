@@ -22,7 +22,7 @@ pub use breaker::{Breaker, Health};
 pub use entry::Entry;
 pub use error::ApiError;
 pub use key::{Key, KeyHasher};
-pub use record::{Cost, Outcome, Purpose, Record};
+pub use record::{Cost, Outcome, Purpose, Record, Reused};
 pub use request::{Models, Request};
 pub use tokens::Tokens;
 pub use user_path::UserPath;

@@ -27,7 +27,7 @@ pub struct Record {
     /// The HTTP status; 499 if the app left first.
     pub status: u16,
     pub outcome: Outcome,
-    /// Why it missed or bypassed, `memory`, `redis` or `coalesced` for an exact hit, or the code
+    /// Why it missed or bypassed, where an exact hit came from, or the code
     /// of a refusal.
     pub reason: &'static str,
     /// Why the answer to a miss was not stored.
@@ -40,6 +40,8 @@ pub struct Record {
     pub is_estimate: bool,
     /// `None` for a model with no price.
     pub cost: Option<Cost>,
+    /// What the cache gave of a request that still went to a provider for the rest.
+    pub reused: Option<Reused>,
     pub duration: Duration,
     pub first_chunk: Option<Duration>,
 }
@@ -66,8 +68,19 @@ impl Record {
             tokens: Tokens::default(),
             is_estimate: false,
             cost: None,
+            reused: None,
             duration: Duration::ZERO,
             first_chunk: None,
+        }
+    }
+
+    /// What the provider's prompt cache took off this call's bill, and what it added. A hit has no
+    /// bill, and a cache object is bought for the cache's sake alone.
+    pub fn prompt_cache_effect(&self) -> (f64, f64) {
+        match self.cost.filter(|_| !self.outcome.is_hit()) {
+            Some(cost) if self.purpose == Purpose::CacheObject => (0.0, cost.input + cost.output),
+            Some(cost) => (cost.cache_discount, cost.cache_premium),
+            None => (0.0, 0.0),
         }
     }
 }
@@ -108,9 +121,20 @@ impl Outcome {
     }
 }
 
-/// In the currency of `spec.prices`.
+#[derive(Clone, Copy, Debug)]
+pub struct Reused {
+    pub tokens: Tokens,
+    pub cost: Option<Cost>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
     pub input: f64,
     pub output: f64,
+    /// How much less than plain input the provider charged for using its prompt cache, and how
+    /// much more. `input` allows for both.
+    pub cache_discount: f64,
+    pub cache_premium: f64,
+    /// By the catalogue, so in dollars. Otherwise in the currency of `spec.prices`.
+    pub is_listed: bool,
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use cachecar_core::Record;
+use cachecar_core::{Record, UserPath};
 
-use crate::series::{Grain, SUBTREE_DEPTH, Series, Table, Totals, ancestor, depth};
+use crate::series::{Grain, SUBTREE_DEPTH, Series, Table};
 use crate::store::Cell;
 use crate::tally::Pending;
+use crate::totals::Totals;
 
 /// A column's name and type.
 pub type Column = (&'static str, &'static str);
@@ -29,19 +30,28 @@ const DESCRIPTION: [Column; 10] = [
     ("reason", TEXT),
     ("not_stored", TEXT),
 ];
-const AMOUNTS: [Column; 9] = [
+const AMOUNTS: [Column; 17] = [
     ("requests", INTEGER),
+    ("own_calls", INTEGER),
     ("input_tokens", INTEGER),
     ("output_tokens", INTEGER),
     ("cache_read_tokens", INTEGER),
     ("cache_write_tokens", INTEGER),
+    ("cache_write_1h_tokens", INTEGER),
+    ("priced", INTEGER),
     ("input_cost", REAL),
     ("output_cost", REAL),
-    ("priced", INTEGER),
+    ("prompt_cache_saving", REAL),
+    ("listed_priced", INTEGER),
+    ("listed_input_cost", REAL),
+    ("listed_output_cost", REAL),
+    ("listed_prompt_cache_saving", REAL),
     ("unpriced", INTEGER),
+    ("estimated", INTEGER),
 ];
-const TOTALS_ONLY: [Column; 3] = [("grain", INTEGER), ("shed", INTEGER), ("folded", INTEGER)];
-const LOG_ONLY: [Column; 7] = [
+const TOTALS_ONLY: [Column; 3] = [GRAIN, ("shed", INTEGER), ("folded", INTEGER)];
+const GRAIN: Column = ("grain", INTEGER);
+const LOG_ONLY: [Column; 8] = [
     ("id", TEXT),
     ("endpoint", TEXT),
     ("status", INTEGER),
@@ -49,38 +59,27 @@ const LOG_ONLY: [Column; 7] = [
     ("cache_key", TEXT),
     ("duration_us", INTEGER),
     ("first_chunk_us", INTEGER),
+    ("reused_tokens", INTEGER),
 ];
 
 /// Where rows go. The SQL is what SQLite and PostgreSQL have in common.
 pub struct Destination {
     table: &'static str,
     own_columns: &'static [Column],
-    on_conflict: &'static str,
+    /// Whether a row is added to the one that has its description and grain.
+    adds_up: bool,
 }
 
 pub const TOTALS: Destination = Destination {
     table: "cachecar_usage_totals",
     own_columns: &TOTALS_ONLY,
-    on_conflict: "ON CONFLICT (scope, grain, starts, user_path, session_id, model, provider,
-            provider_type, outcome, reason, not_stored)
-        DO UPDATE SET
-            requests = old_row.requests + excluded.requests,
-            input_tokens = old_row.input_tokens + excluded.input_tokens,
-            output_tokens = old_row.output_tokens + excluded.output_tokens,
-            cache_read_tokens = old_row.cache_read_tokens + excluded.cache_read_tokens,
-            cache_write_tokens = old_row.cache_write_tokens + excluded.cache_write_tokens,
-            input_cost = old_row.input_cost + excluded.input_cost,
-            output_cost = old_row.output_cost + excluded.output_cost,
-            priced = old_row.priced + excluded.priced,
-            unpriced = old_row.unpriced + excluded.unpriced,
-            shed = old_row.shed + excluded.shed,
-            folded = old_row.folded + excluded.folded",
+    adds_up: true,
 };
 
 pub const LOG: Destination = Destination {
     table: "cachecar_usage_log",
     own_columns: &LOG_ONLY,
-    on_conflict: "ON CONFLICT DO NOTHING",
+    adds_up: false,
 };
 
 /// Takes a writer, a batch number and the time. It changes no row if the batch is already in, as
@@ -97,8 +96,20 @@ impl Destination {
     /// `rows` is a `VALUES` or a `SELECT` that gives [`Self::columns`].
     pub fn insert(&self, rows: &str) -> String {
         let names: Vec<_> = self.columns().map(|(name, _)| *name).collect();
-        let (table, names, on_conflict) = (self.table, names.join(", "), self.on_conflict);
-        format!("INSERT INTO {table} AS old_row ({names}) {rows} {on_conflict}")
+        let (table, names, on_conflict) = (self.table, names.join(", "), self.on_conflict());
+        format!("INSERT INTO {table} AS old_row ({names}) {rows} ON CONFLICT {on_conflict}")
+    }
+
+    fn on_conflict(&self) -> String {
+        if !self.adds_up {
+            return "DO NOTHING".into();
+        }
+        let is_key = |column: &&Column| **column == GRAIN || DESCRIPTION.contains(column);
+        let (key, amounts): (Vec<_>, Vec<_>) = self.columns().partition(is_key);
+        let key = Vec::from_iter(key.iter().map(|(name, _)| *name));
+        let add = |(name, _): &Column| format!("{name} = old_row.{name} + excluded.{name}");
+        let sums = Vec::from_iter(amounts.iter().map(add));
+        format!("({}) DO UPDATE SET {}", key.join(", "), sums.join(", "))
     }
 }
 
@@ -145,17 +156,10 @@ impl Batch {
     pub fn log(&self) -> impl Iterator<Item = Vec<Cell<'_>>> {
         let micros = |time: Duration| time.as_micros() as i64;
         self.log.iter().enumerate().map(move |(index, record)| {
-            let series = Series {
-                starts: record.started.duration_since(UNIX_EPOCH).map_or(0, micros),
-                user_path: record.user_path.as_str(),
-                session_id: record.session.as_deref().unwrap_or_default(),
-                model: &record.model,
-                provider: &record.provider,
-                provider_type: record.provider_type,
-                outcome: record.outcome.as_str(),
-                reason: record.reason,
-                not_stored: record.not_stored.unwrap_or_default(),
-            };
+            let starts = record.started.duration_since(UNIX_EPOCH).map_or(0, micros);
+            let mut series = Series::of(record, starts);
+            series.session_id = record.session.as_deref().unwrap_or_default();
+            let reused = record.reused.map_or(0, |it| it.tokens.input);
             let own = [
                 format!("{:016x}-{}-{index}", self.writer, self.number).into(),
                 record.route.into(),
@@ -166,6 +170,7 @@ impl Batch {
                 record
                     .first_chunk
                     .map_or(Cell::Null, |it| micros(it).into()),
+                reused.min(u32::MAX.into()).cast_signed().into(),
             ];
             self.row(series, &Totals::of(record), own)
         })
@@ -189,14 +194,22 @@ impl Batch {
             series.reason.into(),
             series.not_stored.into(),
             totals.requests.into(),
+            totals.own_calls.into(),
             totals.input_tokens.into(),
             totals.output_tokens.into(),
             totals.cache_read_tokens.into(),
             totals.cache_write_tokens.into(),
-            Cell::Real(totals.input_cost),
-            Cell::Real(totals.output_cost),
-            totals.priced.into(),
+            totals.cache_write_1h_tokens.into(),
+            totals.own.priced.into(),
+            Cell::Real(totals.own.input_cost),
+            Cell::Real(totals.own.output_cost),
+            Cell::Real(totals.own.prompt_cache_saving),
+            totals.listed.priced.into(),
+            Cell::Real(totals.listed.input_cost),
+            Cell::Real(totals.listed.output_cost),
+            Cell::Real(totals.listed.prompt_cache_saving),
             totals.unpriced.into(),
+            totals.estimated.into(),
         ];
         common.into_iter().chain(own).collect()
     }
@@ -205,8 +218,8 @@ impl Batch {
 fn subtrees(paths: &Table) -> Table {
     let mut subtrees = Table::default();
     for (mut series, totals) in paths.iter() {
-        for depth in (0..=depth(series.user_path).min(SUBTREE_DEPTH)).rev() {
-            series.user_path = ancestor(series.user_path, depth);
+        for depth in (0..=UserPath::depth_of(series.user_path).min(SUBTREE_DEPTH)).rev() {
+            series.user_path = UserPath::ancestor_of(series.user_path, depth);
             subtrees.add_within(usize::MAX, &series, totals);
         }
     }

@@ -99,7 +99,7 @@ impl Ledger {
                 sleep(LOOK_EVERY).await;
             }
             if let Store::Sqlite(store) = &*settings.store {
-                store.close().await;
+                store.database.close().await;
             }
         };
         if timeout(LAST_WRITE_WITHIN, last_write).await.is_err() {
@@ -188,7 +188,8 @@ impl Sweeper {
     async fn run_if_due(&mut self, settings: &Arc<Settings>, is_up: bool) -> Result<(), Error> {
         let current = Arc::downgrade(settings);
         let is_recent = matches!(&self.0, Some((at, swept)) if at.elapsed() < SWEEP_EVERY && swept.ptr_eq(&current));
-        let is_dormant = matches!(&*settings.store, Store::Sqlite(store) if store.is_dormant());
+        let is_dormant =
+            matches!(&*settings.store, Store::Sqlite(store) if store.database.is_dormant());
         if is_up && is_recent || is_dormant {
             return Ok(());
         }

@@ -21,6 +21,7 @@ mod store;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 pub use ledger::Ledger;
 pub use prices::Prices;

@@ -1,99 +1,94 @@
-//! What tokens cost, by `spec.prices`.
+//! What tokens cost, by `spec.prices` or else by the catalogue.
+
+mod catalogue;
+mod tariff;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use cachecar_core::{Cost, Tokens};
 use cachecar_crds::spec::CacheConfigSpec;
-use cachecar_crds::spec::usage::Price;
+use cachecar_crds::spec::providers::Provider;
+use cachecar_crds::spec::usage::{Price, Pricing};
 use foldhash::fast::RandomState;
+use jiff::Timestamp;
+use parking_lot::RwLock;
 
-const PER: f64 = 1e6;
+use self::tariff::Tariff;
 
-/// Each list is in order of precedence.
+/// Callers choose model names, so there are bounds on those that are looked up and remembered.
+const LONGEST_NAME: usize = 256;
+const MOST_REMEMBERED: usize = 256;
+
 pub struct Prices {
-    by_name: HashMap<String, Vec<Price>, RandomState>,
-    by_prefix: Vec<(String, Price)>,
+    /// In order of precedence.
+    own: Vec<Price>,
+    uses_catalogue: bool,
+    providers: HashMap<String, (Provider, RwLock<Tariffs>), RandomState>,
 }
+
+/// By model, so that a request pays for one lookup and no search.
+type Tariffs = HashMap<Box<str>, Option<Tariff>, RandomState>;
 
 impl Prices {
     pub fn new(spec: &CacheConfigSpec) -> Self {
-        let mut prices = spec.prices.clone();
-        prices.sort_by_key(|price| (Reverse(price.model.len()), price.provider.is_none()));
-        let mut by_name = HashMap::<_, Vec<_>, _>::default();
-        let mut by_prefix = Vec::new();
-        for price in prices {
-            match price.model.strip_suffix('*') {
-                Some(prefix) => by_prefix.push((prefix.to_owned(), price)),
-                None => by_name.entry(price.model.clone()).or_default().push(price),
-            }
+        let mut own = spec.prices.clone();
+        own.sort_by_key(
+            |Price {
+                 model, provider, ..
+             }| {
+                (
+                    model.ends_with('*'),
+                    Reverse(model.len()),
+                    provider.is_none(),
+                )
+            },
+        );
+        let providers = spec.providers.iter();
+        Self {
+            own,
+            uses_catalogue: spec.pricing() != Pricing::Own,
+            providers: providers
+                .map(|it| (it.name.clone(), (it.clone(), RwLock::default())))
+                .collect(),
         }
-        Self { by_name, by_prefix }
     }
 
     /// `None` if the model has no price.
     pub fn cost(&self, provider: &str, model: &str, tokens: &Tokens) -> Option<Cost> {
-        let named = self.by_name.get(model).into_iter().flatten();
-        let matched = self.by_prefix.iter();
-        let price = named
-            .chain(matched.filter_map(|(prefix, price)| model.starts_with(prefix).then_some(price)))
-            .find(|price| price.provider.as_deref().is_none_or(|it| it == provider))?;
-        let input = tokens.uncached_input() as f64 * price.input
-            + tokens.cache_read as f64 * price.cache_read.unwrap_or(price.input)
-            + tokens.cache_write as f64 * price.cache_write.unwrap_or(price.input);
-        Some(Cost {
-            input: input / PER,
-            output: tokens.output as f64 * price.output.unwrap_or(0.0) / PER,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn prices(list: Value) -> Prices {
-        Prices::new(&serde_json::from_value(json!({"providers": [], "prices": list})).unwrap())
-    }
-
-    #[test]
-    fn a_name_wins_then_the_longest_prefix_then_the_provider() {
-        let prices = prices(json!([
-            {"model": "gpt*", "provider": "azure", "input": 1},
-            {"model": "gpt-5*", "input": 2},
-            {"model": "gpt-5", "input": 3},
-            {"model": "gpt-5", "provider": "azure", "input": 4},
-        ]));
-        let million = Tokens {
-            input: 1_000_000,
-            ..Tokens::default()
-        };
-        for (provider, model, expected) in [
-            ("azure", "gpt-4", Some(1.0)),
-            ("azure", "gpt-5-mini", Some(2.0)),
-            ("main", "gpt-5", Some(3.0)),
-            ("azure", "gpt-5", Some(4.0)),
-            ("main", "gpt-4", None),
-        ] {
-            let cost = prices.cost(provider, model, &million);
-            assert_eq!(cost.map(|cost| cost.input), expected, "{provider}/{model}");
+        let (provider, tariffs) = self.providers.get(provider)?;
+        let cost = |tariff: &Option<Tariff>| tariff.as_ref()?.cost(tokens, Timestamp::now);
+        if let Some(tariff) = tariffs.read().get(model) {
+            return cost(tariff);
         }
+        if model.len() > LONGEST_NAME {
+            return cost(&self.own(provider, model).map(|it| Tariff::own(it, None)));
+        }
+        let listed = catalogue::tariff(&catalogue::sellers(provider), model);
+        let tariff = match self.own(provider, model) {
+            Some(price) => Some(Tariff::own(price, listed)),
+            None => listed.filter(|_| self.uses_catalogue),
+        };
+        let mut tariffs = tariffs.write();
+        if tariffs.len() == MOST_REMEMBERED {
+            tariffs.clear();
+        }
+        cost(tariffs.entry(model.into()).or_insert(tariff))
     }
 
-    #[test]
-    fn the_providers_prompt_cache_has_its_own_prices() {
-        let price = json!({"model": "m", "input": 4, "cacheRead": 1, "cacheWrite": 5, "output": 8});
-        let tokens = Tokens {
-            input: 6_000_000,
-            cache_read: 2_000_000,
-            cache_write: 1_000_000,
-            cache_write_1h: 0,
-            output: 500_000,
-            reasoning: 100_000,
-        };
-        let cost = prices(json!([price])).cost("main", "m", &tokens).unwrap();
-        assert_eq!((cost.input, cost.output), (19.0, 4.0));
+    fn own(&self, provider: &Provider, model: &str) -> Option<&Price> {
+        self.own.iter().find(|price| {
+            let is_named = match price.model.strip_suffix('*') {
+                Some(prefix) => model.starts_with(prefix),
+                None => model == price.model,
+            };
+            is_named
+                && price
+                    .provider
+                    .as_ref()
+                    .is_none_or(|it| *it == provider.name)
+        })
     }
 }

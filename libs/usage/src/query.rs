@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use cachecar_core::UserPath;
+use cachecar_crds::spec::usage::Pricing;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::filter::{CacheMode, Filter};
-use crate::series::{DAY, Grain, SUBTREE_DEPTH, depth};
+use crate::series::{DAY, Grain, OWN_CALL, SUBTREE_DEPTH};
 use crate::settings::Settings;
 use crate::store::{Error, Sql};
 
 const IS_HIT: &str = "outcome IN ('exact_hit', 'semantic_hit')";
+const USED_TOKENS: &str = "requests + own_calls > 0 AND input_tokens + output_tokens > 0";
 /// Counting a fleet's whole log would take minutes.
 const COUNTED_AHEAD: u64 = 100_000;
 const SEARCHED: &str = "id || ' ' || model || ' ' || provider || ' ' || user_path || ' ' ||
@@ -62,18 +65,23 @@ pub struct Row {
 #[serde(default)]
 pub struct Sums {
     pub requests: i64,
+    pub own_calls: i64,
     pub exact_hits: i64,
     pub semantic_hits: i64,
     pub input_tokens: i64,
     pub output_tokens: i64,
     pub cache_read_tokens: i64,
     pub cache_write_tokens: i64,
+    pub cache_write_1h_tokens: i64,
     pub input_cost: f64,
     pub output_cost: f64,
     pub spent_input_cost: f64,
     pub spent_output_cost: f64,
     pub saved_cost: f64,
     pub saved_tokens: i64,
+    pub own_call_cost: f64,
+    pub prompt_cache_saving: f64,
+    pub estimated: i64,
     pub priced: i64,
     pub unpriced: i64,
     pub shed: i64,
@@ -89,6 +97,7 @@ pub struct LogRow {
     pub cache_key: Option<String>,
     pub duration_us: i64,
     pub first_chunk_us: Option<i64>,
+    pub reused_tokens: i64,
     #[serde(flatten)]
     pub row: Row,
 }
@@ -144,8 +153,15 @@ impl Query {
             let pattern = sql.bind(format!("%{}%", literal.to_ascii_lowercase()));
             conditions += &format!(" AND lower({SEARCHED}) LIKE {pattern} ESCAPE '!'");
         }
+        let [input, output, saving, priced] = self.money();
         sql.text = format!(
-            "SELECT * FROM cachecar_usage_log
+            "SELECT id, starts, endpoint, status, streamed, cache_key, duration_us, first_chunk_us,
+                user_path, session_id, model, provider, provider_type, outcome, reason, not_stored,
+                requests, own_calls, estimated, input_tokens, output_tokens, reused_tokens,
+                cache_read_tokens, cache_write_tokens, cache_write_1h_tokens,
+                {input} AS input_cost, {output} AS output_cost,
+                {saving} AS prompt_cache_saving, {priced} AS priced
+            FROM cachecar_usage_log
             WHERE starts >= {from} AND starts < {until} AND {conditions}"
         );
         self.page(sql, "starts DESC, id DESC", limit).await
@@ -183,7 +199,7 @@ impl Query {
             Grain::Sessions
         } else if by == By::Time && self.filter.interval.is_within_a_day() {
             Grain::Minutes
-        } else if by == By::Path || depth(self.filter.path()) > SUBTREE_DEPTH {
+        } else if by == By::Path || UserPath::depth_of(self.filter.path()) > SUBTREE_DEPTH {
             Grain::Paths
         } else {
             Grain::Subtrees
@@ -206,29 +222,46 @@ impl Query {
         let mut sql = Sql::default();
         let conditions = self.conditions(&mut sql, grain == Grain::Subtrees);
         let (columns, grain) = (by.columns(), grain as i64);
+        let [input, output, saving, priced] = self.money();
         sql.text = format!(
             "SELECT {columns},
                 sum(requests) AS requests,
+                sum(own_calls) AS own_calls,
                 sum(CASE WHEN outcome = 'exact_hit' THEN requests ELSE 0 END) AS exact_hits,
                 sum(CASE WHEN outcome = 'semantic_hit' THEN requests ELSE 0 END) AS semantic_hits,
                 sum(input_tokens) AS input_tokens,
                 sum(output_tokens) AS output_tokens,
                 sum(cache_read_tokens) AS cache_read_tokens,
                 sum(cache_write_tokens) AS cache_write_tokens,
-                sum(input_cost) AS input_cost,
-                sum(output_cost) AS output_cost,
-                sum(CASE WHEN {IS_HIT} THEN 0 ELSE input_cost END) AS spent_input_cost,
-                sum(CASE WHEN {IS_HIT} THEN 0 ELSE output_cost END) AS spent_output_cost,
-                sum(CASE WHEN {IS_HIT} THEN input_cost + output_cost ELSE 0 END) AS saved_cost,
+                sum(cache_write_1h_tokens) AS cache_write_1h_tokens,
+                sum({input}) AS input_cost,
+                sum({output}) AS output_cost,
+                sum(CASE WHEN {IS_HIT} THEN 0 ELSE {input} END) AS spent_input_cost,
+                sum(CASE WHEN {IS_HIT} THEN 0 ELSE {output} END) AS spent_output_cost,
+                sum(CASE WHEN {IS_HIT} THEN {input} + {output} ELSE 0 END) AS saved_cost,
                 sum(CASE WHEN {IS_HIT} THEN input_tokens + output_tokens ELSE 0 END) AS saved_tokens,
-                sum(priced) AS priced,
-                sum(unpriced) AS unpriced,
+                sum(CASE WHEN outcome = '{OWN_CALL}' THEN {input} + {output} ELSE 0 END) AS own_call_cost,
+                sum({saving}) AS prompt_cache_saving,
+                sum({priced}) AS priced,
+                sum(unpriced + CASE WHEN {USED_TOKENS} THEN priced + listed_priced - {priced} ELSE 0 END) AS unpriced,
+                sum(estimated) AS estimated,
                 sum(shed) AS shed,
                 sum(folded) AS folded
             FROM cachecar_usage_totals WHERE grain = {grain} AND {when} AND {conditions}
             GROUP BY {columns}"
         );
         sql
+    }
+
+    /// The columns of money, without what may be in another currency than the config's.
+    fn money(&self) -> [String; 4] {
+        ["input_cost", "output_cost", "prompt_cache_saving", "priced"].map(|column| {
+            match self.settings.pricing {
+                Pricing::Own => column.into(),
+                Pricing::Listed => format!("listed_{column}"),
+                Pricing::Both => format!("({column} + listed_{column})"),
+            }
+        })
     }
 
     /// `of_subtrees`: each row already holds all that lies below its path.

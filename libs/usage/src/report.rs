@@ -22,7 +22,7 @@ pub fn summary(sums: &Sums) -> Value {
         "shed_requests": sums.shed,
         "folded_requests": sums.folded,
     });
-    merge([fields, prompt_cache(sums), hits(sums)])
+    merge([fields, prompt_cache(sums), hits(sums), calls(sums)])
 }
 
 /// `series` holds hits only.
@@ -94,6 +94,8 @@ pub fn log_entry(entry: &LogRow) -> Value {
         "not_stored": unless_empty(&row.not_stored),
         "cache_type": row.outcome.strip_suffix("_hit"),
         "cache_key": entry.cache_key,
+        "estimated": row.sums.estimated > 0,
+        "reused_tokens": entry.reused_tokens,
         "duration_ms": millis(entry.duration_us),
         "first_chunk_ms": entry.first_chunk_us.map(millis),
     });
@@ -111,7 +113,8 @@ pub fn log_entry(entry: &LogRow) -> Value {
 pub fn reasons(rows: &[Row]) -> Value {
     let count = |key: fn(&Row) -> Option<[&str; 2]>| {
         let mut counts = BTreeMap::<_, i64>::new();
-        for (key, row) in rows.iter().filter_map(|row| Some((key(row)?, row))) {
+        let of_apps = rows.iter().filter(|row| row.sums.requests > 0);
+        for (key, row) in of_apps.filter_map(|row| Some((key(row)?, row))) {
             *counts.entry(key).or_default() += row.sums.requests;
         }
         let mut counts = Vec::from_iter(counts);
@@ -147,7 +150,17 @@ fn amounts(sums: &Sums) -> Value {
         prompt_cache(sums),
         costs(sums),
         hits(sums),
+        calls(sums),
     ])
+}
+
+/// What the spend includes beside the requests whose usage a provider reported.
+fn calls(sums: &Sums) -> Value {
+    json!({
+        "estimated_requests": sums.estimated,
+        "own_calls": sums.own_calls,
+        "own_call_cost": sums.money(sums.own_call_cost),
+    })
 }
 
 fn tokens(sums: &Sums) -> Value {
@@ -164,6 +177,8 @@ fn prompt_cache(sums: &Sums) -> Value {
         "uncached_input_tokens": (sums.input_tokens - cached).max(0),
         "cached_input_tokens": sums.cache_read_tokens,
         "cache_write_input_tokens": sums.cache_write_tokens,
+        "cache_write_1h_input_tokens": sums.cache_write_1h_tokens,
+        "prompt_cache_saved_cost": sums.money(sums.prompt_cache_saving),
     })
 }
 
@@ -191,7 +206,7 @@ impl Sums {
 
     /// Null if no request had a price. Ten digits leave out the noise of adding binary fractions.
     fn money(&self, amount: f64) -> Option<f64> {
-        let is_known = self.priced > 0 || self.requests == 0;
+        let is_known = self.priced > 0 || self.requests + self.own_calls + self.tokens() == 0;
         format!("{amount:.9e}").parse().ok().filter(|_| is_known)
     }
 }
@@ -212,6 +227,11 @@ impl Sum for Sums {
             spent_output_cost: a.spent_output_cost + b.spent_output_cost,
             saved_cost: a.saved_cost + b.saved_cost,
             saved_tokens: a.saved_tokens + b.saved_tokens,
+            own_calls: a.own_calls + b.own_calls,
+            cache_write_1h_tokens: a.cache_write_1h_tokens + b.cache_write_1h_tokens,
+            own_call_cost: a.own_call_cost + b.own_call_cost,
+            prompt_cache_saving: a.prompt_cache_saving + b.prompt_cache_saving,
+            estimated: a.estimated + b.estimated,
             priced: a.priced + b.priced,
             unpriced: a.unpriced + b.unpriced,
             shed: a.shed + b.shed,

@@ -91,6 +91,7 @@ impl Ledger {
             "user_path": query.filter.path(),
             "server_time": Timestamp::from_second(query.now).ok(),
             "scope": query.settings.store.reach(),
+            "currency": query.settings.currency,
             "usage": merge([dates, report::summary(&sums)]),
             // GoModel's clients read these. cachecar enforces neither.
             "budgets": [],
@@ -140,7 +141,8 @@ impl Ledger {
 
 async fn answer(report: Report, query: &Query) -> Result<Response, Error> {
     let filter = &query.filter;
-    let scope = query.settings.store.reach();
+    let settings = &query.settings;
+    let scope = &json!({"scope": settings.store.reach(), "currency": settings.currency});
     let series = async || {
         Ok::<_, Error>(report::series(
             &query.groups(By::Time).await?,
@@ -184,14 +186,14 @@ async fn answer(report: Report, query: &Query) -> Result<Response, Error> {
     })
 }
 
-fn object(scope: &str, fields: Value) -> Response {
-    axum::Json(merge([json!({"scope": scope}), fields])).into_response()
+fn object(scope: &Value, fields: Value) -> Response {
+    axum::Json(merge([scope.clone(), fields])).into_response()
 }
 
 /// Items are written one by one, because as values they take ten times the memory.
-fn list(scope: &str, total: u64, items: impl Iterator<Item = Value>) -> Response {
+fn list(scope: &Value, total: u64, items: impl Iterator<Item = Value>) -> Response {
     let mut body = serde_json::Serializer::new(Vec::new());
-    body.collect_seq(items.map(|item| merge([item, json!({"scope": scope})])))
+    body.collect_seq(items.map(|item| merge([item, scope.clone()])))
         .expect("values always serialise");
     let json = [(header::CONTENT_TYPE, "application/json")];
     (json, [("x-total-count", total)], body.into_inner()).into_response()

@@ -1,16 +1,18 @@
 //! Running totals, and what each one is a total of.
 
-use std::ops::AddAssign;
-
-use cachecar_core::Record;
+use cachecar_core::{Purpose, Record, UserPath};
 use foldhash::fast::RandomState;
 use indexmap::{Equivalent, IndexMap};
+
+use crate::totals::Totals;
 
 pub const MINUTE: i64 = 60;
 pub const DAY: i64 = 24 * 60 * MINUTE;
 
 /// Stands for the models or sessions that there was no room to tell apart.
 pub const OTHER: &str = "(other)";
+
+pub const OWN_CALL: &str = "own_call";
 
 /// Subtrees this deep have totals of their own, so that a team's report reads a few rows however
 /// many users it has.
@@ -44,6 +46,28 @@ pub struct Series<Text> {
     pub not_stored: &'static str,
 }
 
+impl<'a> Series<&'a str> {
+    /// With no session. The gateway's own calls have an outcome of their own, and their purpose as
+    /// its reason.
+    pub fn of(record: &'a Record, starts: i64) -> Self {
+        let (outcome, reason) = match record.purpose {
+            Purpose::App => (record.outcome.as_str(), record.reason),
+            own => (OWN_CALL, own.into()),
+        };
+        Self {
+            starts,
+            user_path: record.user_path.as_str(),
+            session_id: "",
+            model: &record.model,
+            provider: &record.provider,
+            provider_type: record.provider_type,
+            outcome,
+            reason,
+            not_stored: record.not_stored.unwrap_or_default(),
+        }
+    }
+}
+
 impl<Text> Series<Text> {
     pub fn map<'a, New>(&'a self, convert: impl Fn(&'a Text) -> New) -> Series<New> {
         Series {
@@ -74,61 +98,6 @@ impl Equivalent<Series<Box<str>>> for Series<&str> {
             && same(self.outcome, owned.outcome)
             && same(self.reason, owned.reason)
             && same(self.not_stored, owned.not_stored)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals {
-    pub requests: i64,
-    pub input_tokens: i64,
-    pub output_tokens: i64,
-    pub cache_read_tokens: i64,
-    pub cache_write_tokens: i64,
-    pub input_cost: f64,
-    pub output_cost: f64,
-    /// Requests whose model has a price.
-    pub priced: i64,
-    /// Requests that used tokens of a model with no price.
-    pub unpriced: i64,
-    /// Requests that are not in the log.
-    pub shed: i64,
-    /// Requests that belong to a finer series, for which there was no room.
-    pub folded: i64,
-}
-
-impl Totals {
-    /// Absurd figures are capped: a sum that overflowed in the database would fail every batch.
-    pub fn of(record: &Record) -> Self {
-        let count = |tokens: u64| tokens.min(u32::MAX.into()) as i64;
-        let Record { tokens, cost, .. } = record;
-        Self {
-            requests: 1,
-            input_tokens: count(tokens.input),
-            output_tokens: count(tokens.output),
-            cache_read_tokens: count(tokens.cache_read),
-            cache_write_tokens: count(tokens.cache_write),
-            input_cost: cost.map_or(0.0, |cost| cost.input.min(1e15)),
-            output_cost: cost.map_or(0.0, |cost| cost.output.min(1e15)),
-            priced: cost.is_some().into(),
-            unpriced: (cost.is_none() && (tokens.input > 0 || tokens.output > 0)).into(),
-            ..Self::default()
-        }
-    }
-}
-
-impl AddAssign<&Self> for Totals {
-    fn add_assign(&mut self, more: &Self) {
-        self.requests += more.requests;
-        self.input_tokens += more.input_tokens;
-        self.output_tokens += more.output_tokens;
-        self.cache_read_tokens += more.cache_read_tokens;
-        self.cache_write_tokens += more.cache_write_tokens;
-        self.input_cost += more.input_cost;
-        self.output_cost += more.output_cost;
-        self.priced += more.priced;
-        self.unpriced += more.unpriced;
-        self.shed += more.shed;
-        self.folded += more.folded;
     }
 }
 
@@ -169,7 +138,7 @@ impl Table {
         let mut totals = *totals;
         // Each step has some room of its own, which a flood at a finer step cannot take.
         for (step, depth) in (0..=SUBTREE_DEPTH).rev().enumerate() {
-            coarse.user_path = ancestor(series.user_path, depth);
+            coarse.user_path = UserPath::ancestor_of(series.user_path, depth);
             totals.folded = (coarse != *series).into();
             if self.add_within(budget + budget / 8 * (step + 1), &coarse, &totals) {
                 return;
@@ -194,15 +163,4 @@ impl Table {
         let rows = self.rows.iter();
         rows.map(|(series, totals)| (series.map(|text| &**text), totals))
     }
-}
-
-/// The first `depth` segments of a normalised path.
-pub fn ancestor(path: &str, depth: usize) -> &str {
-    let end = path.match_indices('/').nth(depth);
-    end.map_or(path, |(at, _)| &path[..at.max(1)])
-}
-
-/// How many segments a normalised path has.
-pub fn depth(path: &str) -> usize {
-    path.split('/').filter(|it| !it.is_empty()).count()
 }

@@ -5,7 +5,6 @@ mod schema;
 mod sqlite;
 
 use std::borrow::Cow;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,12 +28,8 @@ pub enum Error {
     Newer { version: i64, known: i64 },
     #[error("its encoding is {0}, and callers' text needs UTF8")]
     Encoding(String),
-    #[error("cannot open {}: {cause}", path.display())]
-    Open { path: PathBuf, cause: Box<Self> },
     #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(#[from] cachecar_sqlite::Error),
     #[error("{}", cachecar_postgres::describe(.0))]
     Postgres(#[from] tokio_postgres::Error),
     #[error("{}", cachecar_postgres::describe(.0))]
@@ -90,9 +85,11 @@ impl Store {
     }
 }
 
-pub async fn within_deadline<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub async fn within_deadline<T, E: Into<Error>>(
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, Error> {
     let timed = tokio::time::timeout(DEADLINE, call).await;
-    timed.unwrap_or(Err(Error::Timeout))
+    timed.map_err(|_| Error::Timeout)?.map_err(Into::into)
 }
 
 /// A statement. Numbers are written into `text`, and all other values are bound.

@@ -4,13 +4,14 @@
 use std::collections::HashSet;
 use std::time::{Duration, UNIX_EPOCH};
 
-use cachecar_core::Record;
+use cachecar_core::{Outcome, Record, Reused};
 use foldhash::fast::RandomState;
 
-use crate::series::{DAY, MINUTE, OTHER, Series, Table, Totals};
+use crate::series::{DAY, MINUTE, OTHER, Series, Table};
+use crate::totals::Totals;
 
-const PATH_BYTES: usize = 2 << 20;
-const SESSION_BYTES: usize = 1 << 20;
+const PATH_BYTES: usize = 2_560 << 10;
+const SESSION_BYTES: usize = 1_280 << 10;
 const MINUTE_BYTES: usize = 512 << 10;
 const LOG_BYTES: usize = 2 << 20;
 const LOG_BURST: u32 = 2_000;
@@ -59,40 +60,28 @@ impl Tally {
             folded: (!is_named).into(),
             ..Totals::of(&record)
         };
-        let series = Series {
-            starts: day,
-            user_path: record.user_path.as_str(),
-            session_id: "",
-            model: if is_named { &record.model } else { OTHER },
-            provider: &record.provider,
-            provider_type: record.provider_type,
-            outcome: record.outcome.as_str(),
-            reason: record.reason,
-            not_stored: record.not_stored.unwrap_or_default(),
-        };
-        let by_minute = Series {
-            starts: second - second % MINUTE,
-            user_path: "/",
-            reason: "",
-            not_stored: "",
-            ..series
-        };
-        let session_id = record.session.as_deref().unwrap_or_default();
+        let mut series = Series::of(&record, day);
+        series.session_id = record.session.as_deref().unwrap_or_default();
+        if !is_named {
+            series.model = OTHER;
+        }
 
         self.unconfirmed += 1;
         let pending = &mut self.pending;
         pending.requests += 1;
-        pending.paths.add(PATH_BYTES, &series, &totals);
-        pending.minutes.add(MINUTE_BYTES, &by_minute, &totals);
-        if !session_id.is_empty() {
-            let by_session = Series {
-                session_id,
+        pending.add(second, series, &totals);
+        if let Some(Reused { tokens, cost }) = &record.reused {
+            // It is saved as a hit's tokens are, though no request hit.
+            let part = Series {
+                outcome: Outcome::ExactHit.as_str(),
+                reason: "partial",
+                not_stored: "",
                 ..series
             };
-            pending.sessions.add(SESSION_BYTES, &by_session, &totals);
+            pending.add(second, part, &Totals::amounts(tokens, *cost, (0.0, 0.0)));
         }
         if is_logged {
-            let text = series.user_path.len() + session_id.len() + record.model.len();
+            let text = series.user_path.len() + series.session_id.len() + record.model.len();
             pending.log_bytes += size_of::<Record>() + text;
             pending.log.push(record);
         }
@@ -143,6 +132,27 @@ impl Tally {
 
     pub fn take(&mut self) -> Option<Pending> {
         (self.pending.requests > 0).then(|| std::mem::take(&mut self.pending))
+    }
+}
+
+impl Pending {
+    fn add(&mut self, second: i64, by_session: Series<&str>, totals: &Totals) {
+        let by_path = Series {
+            session_id: "",
+            ..by_session
+        };
+        let by_minute = Series {
+            starts: second - second % MINUTE,
+            user_path: "/",
+            reason: "",
+            not_stored: "",
+            ..by_path
+        };
+        self.paths.add(PATH_BYTES, &by_path, totals);
+        self.minutes.add(MINUTE_BYTES, &by_minute, totals);
+        if !by_session.session_id.is_empty() {
+            self.sessions.add(SESSION_BYTES, &by_session, totals);
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::http::Request;
-use cachecar_core::{Cost, Outcome, Purpose, Record, Tokens, UserPath};
+use cachecar_core::{Cost, Outcome, Purpose, Record, Reused, Tokens, UserPath};
 use cachecar_crds::Resources;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -43,7 +43,9 @@ pub fn record(user_path: &str) -> Record {
         cost: Some(Cost {
             input: 0.1,
             output: 0.2,
+            ..Cost::default()
         }),
+        reused: None,
         duration: Duration::from_millis(3),
         first_chunk: None,
     }
@@ -60,7 +62,8 @@ fn days_ago(days: u64) -> Record {
 fn configure(ledger: &Ledger, usage: &str) {
     let manifest = format!(
         "{{apiVersion: cachecar.dev/v1alpha1, kind: CacheConfig, metadata: {{name: default}}, spec: \
-        {{providers: [{{name: main, type: openai, baseUrl: 'http://127.0.0.1:1'}}], usage: {usage}}}}}"
+        {{providers: [{{name: main, type: openai, baseUrl: 'http://127.0.0.1:1'}}], usage: {usage}, \
+        currency: EUR}}}}"
     );
     let mut resources = Resources::default();
     cachecar_crds::manifest::read("test", manifest.as_bytes(), &mut resources).unwrap();
@@ -124,6 +127,59 @@ async fn dates_select_whole_days_and_intervals_sum_them() {
         assert!((2..6).contains(&series.len()), "{series:?}");
         assert_eq!(counts.sum::<i64>(), 6);
     }
+}
+
+#[tokio::test]
+async fn own_calls_are_spend_but_no_requests_and_estimates_are_marked() {
+    let ledger = ledger("{}");
+    for purpose in [Purpose::App, Purpose::Judge, Purpose::CacheObject] {
+        let is_estimate = purpose == Purpose::App;
+        ledger.record(Record {
+            purpose,
+            is_estimate,
+            ..record("/")
+        });
+    }
+    let summary = get(&ledger, "summary").await;
+    for (field, expected) in [
+        ("total_requests", 1.0),
+        ("estimated_requests", 1.0),
+        ("own_calls", 2.0),
+        ("total_tokens", 45.0),
+        ("total_cost", 0.9),
+        ("own_call_cost", 0.6),
+        ("prompt_cache_saved_cost", -0.3),
+    ] {
+        assert_eq!(summary[field], expected, "{field}");
+    }
+    let log = get(&ledger, "log").await;
+    let entries = log["entries"].as_array().unwrap().iter();
+    let entries = entries.map(|it| json!([it["outcome"], it["reason"], it["estimated"]]));
+    let expected = json!([
+        ["own_call", "cache_object", false],
+        ["own_call", "judge", false],
+        ["miss", "absent", true]
+    ]);
+    assert_eq!(Value::from_iter(entries), expected);
+}
+
+#[tokio::test]
+async fn the_part_of_a_miss_that_the_cache_gave_is_saved_and_not_billed() {
+    let ledger = ledger("{}");
+    let mut partial = record("/");
+    let (mut tokens, cost) = (Tokens::default(), partial.cost);
+    tokens.input = 490;
+    partial.reused = Some(Reused { tokens, cost });
+    ledger.record(partial);
+
+    assert_eq!(get(&ledger, "summary").await["total_tokens"], 15);
+    let all = get(&ledger, "summary?cache_mode=all").await;
+    let fields = ["total_requests", "exact_hits", "saved_tokens", "saved_cost"];
+    assert_eq!(json!(fields.map(|it| &all[it])), json!([1, 0, 490, 0.3]));
+    assert_eq!(
+        get(&ledger, "log").await["entries"][0]["reused_tokens"],
+        490
+    );
 }
 
 #[tokio::test]

@@ -175,10 +175,11 @@ fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn parse_ttl(text: &str) -> anyhow::Result<Duration> {
-    let ttl = humantime::parse_duration(text)?;
-    anyhow::ensure!(!ttl.is_zero(), "must be more than 0");
-    Ok(ttl)
+fn parse_ttl(text: &str) -> Result<Duration, String> {
+    let ttl = cachecar_crds::value::Duration::try_from(text.to_owned())?.0;
+    (!ttl.is_zero())
+        .then_some(ttl)
+        .ok_or("must be more than 0".into())
 }
 
 /// With one core, handing work between threads would be pure cost.

@@ -1,5 +1,8 @@
 //! The embedded store.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use cachecar_tests::eventually;
 use cachecar_tests::gateway::Gateway;
 use cachecar_tests::provider::Provider;
@@ -19,6 +22,63 @@ async fn usage_in_the_state_directory_outlives_a_restart() {
     assert!(gateway.stop().await.success());
 
     assert_eq!(requests(&start().await, "").await, 1);
+}
+
+#[tokio::test]
+async fn with_no_flag_a_users_gateways_keep_usage_in_that_users_state_directory() {
+    let provider = Provider::start().await;
+    for (variable, below) in [
+        ("HOME", ".local/state/cachecar"),
+        ("XDG_STATE_HOME", "cachecar"),
+    ] {
+        let (manifest, home) = (priced(&provider, "{}"), tempfile::tempdir().unwrap());
+        let start = || Gateway::start_with(&manifest, |it| it.env(variable, home.path()));
+        let (mut one, mut other) = tokio::join!(start(), start());
+        tokio::join!(one.chat("one"), other.chat("other"));
+        tokio::join!(requests(&one, ""), requests(&other, ""));
+        one.stop().await;
+        other.chat("more").await;
+        other.stop().await;
+
+        assert_eq!(requests(&start().await, "").await, 3);
+        let file = home.path().join(below).join("usage.sqlite");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_home_that_cannot_be_written_leaves_usage_in_memory_and_says_so() {
+    let manifest = priced(&Provider::start().await, "{}");
+    let gateway = Gateway::start_with(&manifest, |it| it.env("HOME", "/dev/null")).await;
+    assert_eq!(requests(&gateway, "").await, 0);
+    assert!(gateway.logs().contains("usage will not outlive"));
+}
+
+#[tokio::test]
+async fn a_corrupt_database_is_set_aside_once_and_a_new_one_begun() {
+    let provider = Provider::start().await;
+    // From its header on, from its first table on, and in its totals alone.
+    for spoilt_from in [0, 4096, 5 * 4096] {
+        let (manifest, state) = (priced(&provider, "{}"), tempfile::tempdir().unwrap());
+        let start = || Gateway::start_with(&manifest, |it| it.arg("--state-dir").arg(state.path()));
+        let mut before = start().await;
+        before.chat("before").await;
+        before.stop().await;
+        let file = state.path().join("usage.sqlite");
+        let mut bytes = fs::read(&file).unwrap();
+        bytes[spoilt_from..].fill(b'x');
+        fs::write(&file, &bytes).unwrap();
+
+        let (mut one, mut other) = tokio::join!(start(), start());
+        tokio::join!(one.chat("one"), other.chat("other"));
+        tokio::join!(one.stop(), other.stop());
+        assert_eq!(requests(&start().await, "").await, 2, "{spoilt_from}");
+        assert!((one.logs() + &other.logs()).contains("set aside"));
+        let files = fs::read_dir(&state)
+            .unwrap()
+            .map(|it| fs::read(it.unwrap().path()));
+        assert_eq!(files.flatten().filter(|it| *it == bytes).count(), 1);
+    }
 }
 
 #[tokio::test]

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{Outcome, Record};
+use cachecar_core::{Cost, Outcome, Purpose, Record, Tokens};
 use cachecar_crds::spec::CacheConfigSpec;
+use cachecar_crds::spec::usage::DOLLARS;
 use indexmap::IndexMap;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
@@ -32,6 +33,8 @@ pub struct Requests {
 #[derive(Default)]
 struct Table {
     models: Models,
+    /// Of `spec.prices`, if the config names it.
+    currency: Option<Arc<str>>,
     rows: Rows,
 }
 
@@ -40,6 +43,7 @@ pub type Rows = IndexMap<Labels, Totals>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Labels {
+    pub purpose: Purpose,
     pub route: &'static str,
     pub provider: Arc<str>,
     pub model: Arc<str>,
@@ -47,6 +51,15 @@ pub struct Labels {
     pub reason: &'static str,
     pub not_stored: Option<&'static str>,
     pub status: u16,
+    pub currency: Currency,
+}
+
+/// So that no query adds dollars to another currency unawares.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Currency {
+    Dollars,
+    Named(Arc<str>),
+    Unstated,
 }
 
 /// Floats, as Prometheus has them: no count that a provider reports can overflow one.
@@ -58,7 +71,10 @@ pub struct Totals {
     pub output: f64,
     pub cache_read: f64,
     pub cache_write: f64,
+    pub estimated: f64,
     pub cost: Option<f64>,
+    pub cache_discount: f64,
+    pub cache_premium: f64,
 }
 
 impl Requests {
@@ -97,13 +113,18 @@ impl Requests {
     }
 
     pub fn configure(&self, spec: &CacheConfigSpec) {
-        self.table.lock().models.configure(spec);
+        let mut table = self.table.lock();
+        table.models.configure(spec);
+        table.currency = spec.currency.as_deref().map(Into::into);
     }
 
     pub fn record(&self, record: &Record) {
         let row = self.table.lock().add(record);
         if row.went_upstream() && !row.provider.is_empty() {
             self.gen_ai.record(record, row.model);
+        }
+        if record.purpose != Purpose::App {
+            return;
         }
         let labels = [
             KeyValue::new("route", record.route),
@@ -118,8 +139,10 @@ impl Requests {
 
 impl Table {
     fn add(&mut self, record: &Record) -> Labels {
-        let answered = record.status == 200 && record.outcome != Outcome::Refused;
+        let is_own = record.purpose != Purpose::App;
+        let answered = record.status == 200 && (is_own || record.outcome != Outcome::Refused);
         let labels = Labels {
+            purpose: record.purpose,
             route: record.route,
             provider: record.provider.clone(),
             model: self.models.label(&record.model, answered),
@@ -127,19 +150,51 @@ impl Table {
             reason: record.reason,
             not_stored: record.not_stored,
             status: record.status,
+            currency: match (record.cost, &self.currency) {
+                (Some(cost), _) if cost.is_listed => Currency::Dollars,
+                (_, Some(name)) => Currency::Named(name.clone()),
+                (_, None) => Currency::Unstated,
+            },
         };
         let totals = self.rows.entry(labels.clone()).or_default();
-        let tokens = &record.tokens;
+        let (discount, premium) = record.prompt_cache_effect();
+        totals.add(&record.tokens, record.cost);
         totals.requests += 1.0;
-        totals.input += tokens.input as f64;
-        totals.output += tokens.output as f64;
-        totals.cache_read += tokens.cache_read as f64;
-        totals.cache_write += tokens.cache_write as f64;
-        match record.cost {
-            Some(cost) => *totals.cost.get_or_insert(0.0) += cost.input + cost.output,
-            None if answered => totals.unpriced += 1.0,
-            None => {}
+        totals.unpriced += f64::from(answered && record.cost.is_none());
+        totals.estimated += f64::from(record.is_estimate);
+        totals.cache_discount += discount;
+        totals.cache_premium += premium;
+
+        if let Some(reused) = &record.reused {
+            // It is saved as a hit's tokens are, though no request hit.
+            let part = Labels {
+                outcome: Outcome::ExactHit,
+                ..labels.clone()
+            };
+            (self.rows.entry(part).or_default()).add(&reused.tokens, reused.cost);
         }
         labels
+    }
+}
+
+impl Totals {
+    fn add(&mut self, tokens: &Tokens, cost: Option<Cost>) {
+        self.input += tokens.input as f64;
+        self.output += tokens.output as f64;
+        self.cache_read += tokens.cache_read as f64;
+        self.cache_write += tokens.cache_write as f64;
+        if let Some(cost) = cost {
+            *self.cost.get_or_insert(0.0) += cost.input + cost.output;
+        }
+    }
+}
+
+impl From<&Currency> for opentelemetry::Value {
+    fn from(currency: &Currency) -> Self {
+        match currency {
+            Currency::Dollars => DOLLARS.into(),
+            Currency::Named(name) => name.clone().into(),
+            Currency::Unstated => "unstated".into(),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The counters that are worked out from the table of requests.
 
-use cachecar_core::Outcome;
+use cachecar_core::{Outcome, Purpose};
 use indexmap::IndexMap;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::AsyncInstrument;
@@ -18,6 +18,17 @@ impl Labels {
         labels
     }
 
+    /// The same, for money.
+    fn priced<const N: usize>(&self, more: [(&'static str, &'static str); N]) -> Vec<KeyValue> {
+        let mut labels = self.with(more);
+        labels.push(KeyValue::new("currency", &self.currency));
+        labels
+    }
+
+    fn purpose(&self) -> (&'static str, &'static str) {
+        ("purpose", self.purpose.into())
+    }
+
     /// The tier that served a hit.
     fn tier(&self) -> Option<&'static str> {
         match self.outcome {
@@ -28,7 +39,7 @@ impl Labels {
     }
 
     pub fn went_upstream(&self) -> bool {
-        matches!(self.outcome, Outcome::Miss | Outcome::Bypass)
+        self.purpose != Purpose::App || matches!(self.outcome, Outcome::Miss | Outcome::Bypass)
     }
 }
 
@@ -61,11 +72,14 @@ impl Sums {
     }
 }
 
-pub static VIEWS: [View; 8] = [
+pub static VIEWS: [View; 11] = [
     View {
         name: "cachecar.requests",
         description: "Requests that have ended, by what the cache did and why.",
         add: |row, totals, sums| {
+            if row.purpose != Purpose::App || totals.requests == 0.0 {
+                return;
+            }
             let mut labels = row.with([
                 ("route", row.route),
                 ("outcome", row.outcome.as_str()),
@@ -73,6 +87,17 @@ pub static VIEWS: [View; 8] = [
             ]);
             labels.push(KeyValue::new("status", i64::from(row.status)));
             sums.add(totals.requests, labels);
+        },
+    },
+    View {
+        name: "cachecar.own.calls",
+        description: "Calls that the gateway made for a judge, an embedder or a cache object.",
+        add: |row, totals, sums| {
+            if row.purpose != Purpose::App {
+                let mut labels = row.with([row.purpose()]);
+                labels.push(KeyValue::new("status", i64::from(row.status)));
+                sums.add(totals.requests, labels);
+            }
         },
     },
     View {
@@ -89,8 +114,8 @@ pub static VIEWS: [View; 8] = [
         description: "Tokens that providers billed. Hits are not in it.",
         add: |row, totals, sums| {
             if row.went_upstream() {
-                sums.add(totals.input, row.with([("type", "input")]));
-                sums.add(totals.output, row.with([("type", "output")]));
+                sums.add(totals.input, row.with([row.purpose(), ("type", "input")]));
+                sums.add(totals.output, row.with([row.purpose(), ("type", "output")]));
             }
         },
     },
@@ -117,19 +142,38 @@ pub static VIEWS: [View; 8] = [
     },
     View {
         name: "cachecar.cost.spent",
-        description: "What providers billed, in the currency of spec.prices. Hits are not in it.",
+        description: "What providers billed. Hits are not in it.",
         add: |row, totals, sums| {
             if let (true, Some(cost)) = (row.went_upstream(), totals.cost) {
-                sums.add(cost, row.with([]));
+                sums.add(cost, row.priced([row.purpose()]));
             }
         },
     },
     View {
         name: "cachecar.cost.saved",
-        description: "What hits would have cost, in the currency of spec.prices.",
+        description: "What hits would have cost.",
         add: |row, totals, sums| {
             if let (Some(tier), Some(cost)) = (row.tier(), totals.cost) {
-                sums.add(cost, row.with([("tier", tier)]));
+                sums.add(cost, row.priced([("tier", tier)]));
+            }
+        },
+    },
+    View {
+        name: "cachecar.cost.prompt_cache",
+        description: "What providers' prompt caches took off the bill, and added to it.",
+        add: |row, totals, sums| {
+            if row.went_upstream() && totals.cost.is_some() {
+                sums.add(totals.cache_discount, row.priced([("type", "discount")]));
+                sums.add(totals.cache_premium, row.priced([("type", "premium")]));
+            }
+        },
+    },
+    View {
+        name: "cachecar.estimated.requests",
+        description: "Calls whose spend is an estimate, as the provider did not report it.",
+        add: |row, totals, sums| {
+            if totals.estimated > 0.0 {
+                sums.add(totals.estimated, row.with([]));
             }
         },
     },

@@ -15,11 +15,18 @@ struct Migration {
     compatible_with: i64,
 }
 
-const MIGRATIONS: [Migration; 1] = [Migration {
-    common: include_str!("../../migrations/1.sql"),
-    postgres: include_str!("../../migrations/1.postgres.sql"),
-    compatible_with: 1,
-}];
+const MIGRATIONS: [Migration; 2] = [
+    Migration {
+        common: include_str!("../../migrations/1.sql"),
+        postgres: include_str!("../../migrations/1.postgres.sql"),
+        compatible_with: 1,
+    },
+    Migration {
+        common: include_str!("../../migrations/2.sql"),
+        postgres: include_str!("../../migrations/2.postgres.sql"),
+        compatible_with: 1,
+    },
+];
 
 pub const CREATE_VERSIONS: &str = "CREATE TABLE IF NOT EXISTS cachecar_usage_migrations
     (version BIGINT PRIMARY KEY, compatible_with BIGINT NOT NULL)";

@@ -1,23 +1,18 @@
-//! The embedded store: one connection, opened on first use and used off the runtime's threads.
+//! The embedded store.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use cachecar_sqlite::{Database, Error, PRAGMAS};
 use jiff::Timestamp;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, TransactionBehavior, params_from_iter};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tokio::sync::Mutex;
 
 use super::schema::{self, Dialect};
-use super::{Cell, Error, Sql};
+use super::{Cell, Sql};
 use crate::batch::{self, Batch, Destination};
-
-/// A small page cache, and a write-ahead log that stays small beside the database.
-const PRAGMAS: &str = "PRAGMA cache_size = -256; PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 256;
-    PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY";
 
 /// What makes room, in this order: its name, table, rows and key. The grand totals never do.
 const EXPENDABLE: [[&str; 4]; 5] = [
@@ -33,95 +28,60 @@ const SUBTREES: &str = "grain = 0 AND user_path != '/'";
 const BYTES_PER_KEPT_ROW: usize = 16 << 10;
 
 pub struct Sqlite {
-    /// `None` for memory.
-    path: Option<PathBuf>,
-    connection: Arc<Mutex<Option<Connection>>>,
+    pub database: Database,
 }
 
 impl Sqlite {
+    /// `None` for memory.
     pub fn new(path: Option<PathBuf>) -> Self {
-        let connection = Arc::default();
-        Self { path, connection }
-    }
-
-    /// Whether nothing has needed it yet. An idle sidecar then spends no memory on it.
-    pub fn is_dormant(&self) -> bool {
-        self.connection.try_lock().is_ok_and(|it| it.is_none())
-    }
-
-    /// Folds the write-ahead log into the file.
-    pub async fn close(&self) {
-        self.connection.lock().await.take();
+        let database = Database::new(path, prepare);
+        Self { database }
     }
 
     pub(super) async fn write(&self, batch: Arc<Batch>, max_size: usize) -> Result<(), Error> {
-        self.run(move |connection| {
-            let writing = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let claim = [batch.writer, batch.number, Timestamp::now().as_second()];
-            if writing.prepare_cached(batch::CLAIM)?.execute(claim)? > 0 {
-                insert(&writing, &batch::TOTALS, batch.totals())?;
-                insert(&writing, &batch::LOG, batch.log())?;
-                make_room(&writing, max_size)?;
-            }
-            Ok(writing.commit()?)
-        })
-        .await
+        self.database
+            .run(move |connection| {
+                let writing =
+                    connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+                let claim = [batch.writer, batch.number, Timestamp::now().as_second()];
+                if writing.prepare_cached(batch::CLAIM)?.execute(claim)? > 0 {
+                    insert(&writing, &batch::TOTALS, batch.totals())?;
+                    insert(&writing, &batch::LOG, batch.log())?;
+                    make_room(&writing, max_size)?;
+                }
+                Ok(writing.commit()?)
+            })
+            .await
     }
 
     pub(super) async fn query<Row>(&self, sql: Sql) -> Result<Vec<Row>, Error>
     where
         Row: DeserializeOwned + Send + 'static,
     {
-        self.run(move |connection| {
-            let mut statement = connection.prepare(&sql.text)?;
-            let rows = statement.query_and_then(params_from_iter(&sql.values), decode)?;
-            rows.collect()
-        })
-        .await
-    }
-
-    pub(super) async fn execute(&self, sql: Sql) -> Result<u64, Error> {
-        self.run(move |it| Ok(it.execute(&sql.text, params_from_iter(&sql.values))? as u64))
+        self.database
+            .run(move |connection| {
+                let mut statement = connection.prepare(&sql.text)?;
+                let rows = statement.query_and_then(params_from_iter(&sql.values), decode)?;
+                rows.collect()
+            })
             .await
     }
 
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        // Waiting here and not in the pool means that a hung disk holds one thread at most.
-        let mut slot = self.connection.clone().lock_owned().await;
-        let path = self.path.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            let connection = match (slot.take(), path) {
-                (Some(connection), _) => connection,
-                (None, None) => prepare(Connection::open_in_memory()?)?,
-                (None, Some(path)) => open(&path).map_err(|cause| Error::Open {
-                    path,
-                    cause: cause.into(),
-                })?,
-            };
-            work(slot.insert(connection))
-        });
-        task.await.map_err(std::io::Error::from)?
+    pub(super) async fn execute(&self, sql: Sql) -> Result<u64, Error> {
+        self.database
+            .run(move |it| Ok(it.execute(&sql.text, params_from_iter(&sql.values))? as u64))
+            .await
     }
 }
 
-fn open(path: &Path) -> Result<Connection, Error> {
-    if let Some(folder) = path.parent() {
-        std::fs::create_dir_all(folder)?;
-    }
-    prepare(Connection::open(path)?)
-}
-
-fn prepare(mut connection: Connection) -> Result<Connection, Error> {
+fn prepare(connection: &mut Connection) -> Result<(), Error> {
     connection.execute_batch(PRAGMAS)?;
     let migrating = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     migrating.execute_batch(schema::CREATE_VERSIONS)?;
     let version = migrating.query_row(schema::READ_VERSION, [], |row| row.try_into())?;
-    migrating.execute_batch(&schema::upgrade(Dialect::Sqlite, version)?)?;
-    migrating.commit()?;
-    Ok(connection)
+    let script = schema::upgrade(Dialect::Sqlite, version);
+    migrating.execute_batch(&script.map_err(|error| Error::Content(error.into()))?)?;
+    Ok(migrating.commit()?)
 }
 
 fn insert<'a>(
@@ -176,7 +136,8 @@ fn decode<Row: DeserializeOwned>(row: &rusqlite::Row<'_>) -> Result<Row, Error> 
         };
         fields.insert(name.into(), value);
     }
-    Ok(serde_json::from_value(fields.into())?)
+    serde_json::from_value(fields.into())
+        .map_err(|error| Error::Content(super::Error::Row(error).into()))
 }
 
 impl ToSql for Cell<'_> {

@@ -166,8 +166,11 @@ components:
 
     Scoped:
       type: object
-      required: [scope]
+      required: [scope, currency]
       properties:
+        currency:
+          description: Of every cost. Null if `spec.prices` is set and `spec.currency` is not.
+          type: [string, "null"]
         scope:
           description: Whose usage this is. SQLite holds one pod's, and PostgreSQL the config's fleet's.
           type: string
@@ -186,11 +189,17 @@ components:
     PromptCache:
       description: The input tokens, by what the provider's own prompt cache did with them.
       type: object
-      required: [uncached_input_tokens, cached_input_tokens, cache_write_input_tokens]
+      required:
+        [uncached_input_tokens, cached_input_tokens, cache_write_input_tokens,
+         cache_write_1h_input_tokens, prompt_cache_saved_cost]
       properties:
         uncached_input_tokens: *count
         cached_input_tokens: *count
         cache_write_input_tokens: *count
+        cache_write_1h_input_tokens: {type: integer, description: The writes that last an hour.}
+        prompt_cache_saved_cost:
+          description: What reads saved, less what writes and cache objects cost extra. It can be negative.
+          type: [number, "null"]
     Costs:
       type: object
       required: [input_cost, output_cost, total_cost]
@@ -203,8 +212,17 @@ components:
       type: object
       required: [exact_hits, semantic_hits, saved_tokens, saved_cost]
       properties: {exact_hits: *count, semantic_hits: *count, saved_tokens: *count, saved_cost: *money}
+    Calls:
+      description: Parts of the spend.
+      type: object
+      required: [estimated_requests, own_calls, own_call_cost]
+      properties:
+        estimated_requests: {type: integer, description: The provider did not report their tokens.}
+        own_calls: {type: integer, description: "The gateway's calls for a judge, an embedder or a cache object."}
+        own_call_cost: *money
     Amounts:
       allOf:
+        - &calls {$ref: "#/components/schemas/Calls"}
         - &tokens {$ref: "#/components/schemas/Tokens"}
         - &prompt_cache {$ref: "#/components/schemas/PromptCache"}
         - &costs {$ref: "#/components/schemas/Costs"}
@@ -259,7 +277,7 @@ components:
       required: [outcome, reason, requests]
       properties: {outcome: *outcome, reason: *text, requests: *count}
     Summary:
-      allOf: [*scoped, *total_tokens, *prompt_cache, *hits]
+      allOf: [*scoped, *total_tokens, *prompt_cache, *hits, *calls]
       required:
         [total_requests, total_input_cost, total_output_cost, total_cost,
          unpriced_requests, shed_requests, folded_requests]
@@ -302,7 +320,7 @@ components:
       allOf: [*target, *tokens, *prompt_cache, *costs]
       required:
         [id, timestamp, endpoint, user_path, session_id, status, streamed, outcome, reason,
-         not_stored, cache_type, cache_key, duration_ms, first_chunk_ms]
+         not_stored, cache_type, cache_key, estimated, reused_tokens, duration_ms, first_chunk_ms]
       properties:
         id: *text
         timestamp: {type: string, format: date-time}
@@ -311,7 +329,12 @@ components:
         session_id: *maybe_text
         status: {type: integer, description: 499 if the caller left first.}
         streamed: {type: boolean}
-        outcome: *outcome
+        outcome:
+          description: The `reason` of an `own_call` is its purpose.
+          type: string
+          enum: [exact_hit, semantic_hit, miss, bypass, refused, own_call]
+        estimated: {type: boolean}
+        reused_tokens: {type: integer, description: What the cache gave of a request that missed in part.}
         reason: *text
         not_stored: *maybe_text
         cache_type: {type: [string, "null"], enum: [exact, semantic, null]}

@@ -17,14 +17,17 @@ const HOUR = 3_600_000;
  * @property {number} saved_tokens
  * @property {number | null} total_cost
  * @property {number | null} saved_cost
+ * @property {number | null} prompt_cache_saved_cost
  *
- * @typedef {Omit<Amounts, "requests"> & {scope: string, total_requests: number,
- *   unpriced_requests: number, shed_requests: number, folded_requests: number}} Summary
+ * @typedef {Omit<Amounts, "requests"> & {scope: string, currency: string | null,
+ *   total_requests: number, unpriced_requests: number, estimated_requests: number,
+ *   shed_requests: number, folded_requests: number, own_calls: number, own_call_cost: number | null,
+ *   cached_input_tokens: number, cache_write_input_tokens: number}} Summary
  *
  * @typedef {{timestamp: string, outcome: string, reason: string, not_stored: string | null,
  *   status: number, model: string, user_path: string, session_id: string | null,
  *   total_tokens: number, total_cost: number | null, duration_ms: number,
- *   cache_key: string | null}} Entry
+ *   cache_key: string | null, estimated: boolean}} Entry
  */
 
 /**
@@ -34,8 +37,9 @@ const HOUR = 3_600_000;
 export async function loadUsage(filters) {
   const all = { ...filters, cache_mode: "all" };
   const few = { ...all, limit: String(ROWS) };
-  const [summary, series, reasons, models, paths, log] = await Promise.all([
+  const [summary, billed, series, reasons, models, paths, log] = await Promise.all([
     get("usage/summary", all),
+    get("usage/summary", filters),
     loadSeries(all),
     get("cache/reasons", all),
     get("usage/models", few),
@@ -43,7 +47,7 @@ export async function loadUsage(filters) {
     get("usage/log", few),
   ]);
   return () => {
-    showTiles(summary);
+    showTiles(summary, billed);
     showCharts(series.points, series.resolution);
     showReasons(reasons);
     showGroups("models", models, "Model", "model");
@@ -68,13 +72,23 @@ async function loadSeries(filters) {
 const spent = ({ total_cost, saved_cost }) =>
   total_cost === null ? null : Math.max(0, total_cost - (saved_cost ?? 0));
 
-/** @param {Summary} summary */
-function showTiles(summary) {
+/**
+ * @param {Summary} summary
+ * @param {Summary} billed The same without hits.
+ */
+function showTiles(summary, billed) {
   const { total_requests, exact_hits, semantic_hits, saved_tokens, unpriced_requests } = summary;
+  /** @param {number | null} amount */
+  const sum = (amount) => money(amount, summary.currency);
   /** @type {(title: string, figure: string, detail: string) => Node} */
   const tile = (title, figure, detail) => h("div.card", h("h2", title), h("strong", figure), note(detail));
   const savedShare = share(summary.saved_cost ?? 0, summary.total_cost ?? 0);
-  const unpriced = unpriced_requests > 0 ? `; ${count(unpriced_requests)} requests unpriced` : "";
+  const spend = [
+    `${compact(billed.total_tokens)} tokens`,
+    billed.own_calls > 0 && `${sum(billed.own_call_cost)} for ${count(billed.own_calls)} own calls`,
+    billed.estimated_requests > 0 && `${count(billed.estimated_requests)} requests estimated`,
+    unpriced_requests > 0 && `${count(unpriced_requests)} requests unpriced`,
+  ];
   show(
     "tiles",
     tile(
@@ -83,15 +97,16 @@ function showTiles(summary) {
       `${count(exact_hits)} exact and ${count(semantic_hits)} semantic hits`,
     ),
     tile(
-      "Saved",
-      money(summary.saved_cost),
+      "Saved by hits",
+      sum(summary.saved_cost),
       `${compact(saved_tokens)} tokens${savedShare > 0 ? `, ${percent(savedShare)} off the bill` : ""}`,
     ),
     tile(
-      "Provider spend",
-      money(spent(summary)),
-      `${compact(summary.total_tokens - saved_tokens)} tokens${unpriced}`,
+      "Saved by prompt caching",
+      sum(billed.prompt_cache_saved_cost),
+      `Net; ${compact(billed.cached_input_tokens)} tokens read, ${compact(billed.cache_write_input_tokens)} written`,
     ),
+    tile("Provider spend", sum(spent(summary)), spend.filter(Boolean).join("; ")),
     tile(
       "Requests",
       count(total_requests),
@@ -126,6 +141,7 @@ function showGroups(id, rows, heading, filter) {
       "#Requests": (row) => count(row.requests),
       "#Hit ratio": ratio,
       "#Saved": (row) => (row.total_tokens > 0 ? money(row.saved_cost) : ""),
+      "#Prompt cache": (row) => (row.prompt_cache_saved_cost ? money(row.prompt_cache_saved_cost) : ""),
       "#Spent": (row) => (row.total_tokens > 0 ? money(spent(row)) : ""),
     },
     "No requests in this period.",
@@ -155,7 +171,7 @@ function showLog(entries, { shed_requests, folded_requests }) {
       Model: (it) => clipped(it.model),
       Path: (it) => clipped(it.user_path),
       Session: (it) => clipped(it.session_id ?? ""),
-      "#Tokens": (it) => count(it.total_tokens),
+      "#Tokens": (it) => `${it.estimated ? "about " : ""}${count(it.total_tokens)}`,
       "#Cost": cost,
       "#Took": (it) => `${compact(it.duration_ms)} ms`,
     },

@@ -80,13 +80,17 @@ export const count = format({});
 export const compact = format({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = format({ style: "percent", minimumFractionDigits: 1 });
 export const wholePercent = format({ style: "percent" });
-const cents = format({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
-const small = format({ maximumSignificantDigits: 2 });
+const CENTS = { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+const SMALL = { maximumSignificantDigits: 2 };
 
-/** @param {number | null} amount Null for a model with no price. */
-export function money(amount) {
+/**
+ * @param {number | null} amount Null for a model with no price.
+ * @param {string | null} [currency]
+ */
+export function money(amount, currency) {
   if (amount === null) return "no price";
-  return amount > 0 && amount < 0.1 ? small(amount) : cents(amount);
+  const digits = amount !== 0 && Math.abs(amount) < 0.1 ? SMALL : CENTS;
+  return format(currency ? { ...digits, style: "currency", currency } : digits)(amount);
 }
 
 /** @type {(part: number, whole: number) => number} */
