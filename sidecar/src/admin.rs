@@ -12,7 +12,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use cachecar_core::{Api, ApiError};
+use cachecar_core::ApiError;
+use cachecar_wire::{Answer, Api};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -62,7 +63,7 @@ impl From<ApiError> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        respond::plain(self.0.to_answer(Api::OpenAi), None)
+        respond::plain(Answer::error(Api::OpenAi, &self.0), None)
     }
 }
 

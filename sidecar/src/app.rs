@@ -1,6 +1,5 @@
 //! The app listener: sorts each request to the pipeline or to one of the other routes.
 
-mod address;
 mod body;
 pub mod caller;
 mod other_routes;
@@ -10,13 +9,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use cachecar_core::{Api, ApiError, Endpoint};
+use cachecar_core::ApiError;
+use cachecar_wire::{Address, Api, Endpoint};
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 use tower::ServiceExt;
 use tracing::Instrument;
-
-pub use address::Address;
 
 use crate::Response;
 use crate::gateway::Gateway;
@@ -82,10 +80,9 @@ async fn call(
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let loaded = gateway.loaded()?;
-    let mut report = Report::begin(gateway.clone(), loaded.clone(), endpoint, &head.headers);
+    let report = Report::begin(gateway.clone(), loaded.clone(), endpoint, &head.headers);
     let read = body::read(body, &mut head.headers, &loaded.limits, &gateway.requests).await;
     let parsed = read.and_then(|(body, mut held)| {
-        report.record.session = caller::session(&head.headers)?;
         let request = caller::request(&gateway, endpoint, &head.uri, head.headers, body)?;
         body::count(&mut held, request.body.index_size())?;
         Ok((request, held))

@@ -2,17 +2,17 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use cachecar_core::{ApiError, Health, UserPath};
+use cachecar_core::{ApiError, Budget, Health, Record, UserPath};
 use cachecar_crds::Config;
 use cachecar_crds::spec::limits::Limits;
 use cachecar_exact::Exact;
 use cachecar_guardrails::Policies;
-use cachecar_providers::Providers;
+use cachecar_providers::{Books, Providers};
 use cachecar_semantic::Semantic;
 use cachecar_subscriptions::Subscriptions;
 use cachecar_telemetry::Telemetry;
@@ -20,8 +20,8 @@ use cachecar_usage::{Ledger, Prices};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tracing::Span;
 
-use crate::budget::Budget;
 use crate::container;
 use crate::pipeline::{Flights, KeyRules};
 use crate::trust::Trust;
@@ -47,6 +47,7 @@ pub struct Gateway {
     pub requests: Budget,
     /// Apart from requests, so that storing is never why one is refused.
     pub recordings: Budget,
+    books: Books,
     loaded: ArcSwapOption<Loaded>,
     revision: Mutex<Revision>,
     is_draining: AtomicBool,
@@ -94,7 +95,8 @@ pub enum LoadError {
 
 impl Gateway {
     pub fn start(options: Options, telemetry: Telemetry) -> Arc<Self> {
-        let gateway = Arc::new(Self {
+        let gateway = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            books: books(this.clone()),
             ledger: Ledger::start(options.data_dir.as_deref()),
             subscriptions: Subscriptions::start(options.subscriptions_path.clone(), options.ops_ip),
             options,
@@ -122,7 +124,12 @@ impl Gateway {
 
     /// Swaps the config whole, or not at all.
     pub fn load(&self, config: Config, revision: String) -> Result<(), LoadError> {
-        let loaded = Loaded::new(config, &self.options, self.loaded.load_full().as_deref())?;
+        let loaded = Loaded::new(
+            config,
+            &self.options,
+            &self.books,
+            self.loaded.load_full().as_deref(),
+        )?;
         self.telemetry.configure(&loaded.config);
         self.ledger.configure(&loaded.config);
         self.subscriptions
@@ -143,6 +150,13 @@ impl Gateway {
         let mut state = self.revision.lock();
         state.refused = Some(Refused { reason });
         state.loads += 1;
+    }
+
+    /// Prices a call that has ended, and reports it to metrics and the usage ledger.
+    pub fn account(&self, loaded: &Loaded, mut record: Record, span: &Span) {
+        record.cost = (loaded.prices).cost(&record.provider, &record.model, &record.tokens);
+        self.telemetry.record(&record, span);
+        self.ledger.record(record);
     }
 
     pub fn revision(&self) -> Revision {
@@ -185,9 +199,24 @@ impl Gateway {
     }
 }
 
+fn books(gateway: Weak<Gateway>) -> Books {
+    Arc::new(move |record| {
+        if let Some(gateway) = gateway.upgrade()
+            && let Ok(loaded) = gateway.loaded()
+        {
+            gateway.account(&loaded, record, &Span::none());
+        }
+    })
+}
+
 impl Loaded {
     /// Each part carries its connections and entries over from `previous`.
-    fn new(config: Config, options: &Options, previous: Option<&Self>) -> Result<Self, LoadError> {
+    fn new(
+        config: Config,
+        options: &Options,
+        books: &Books,
+        previous: Option<&Self>,
+    ) -> Result<Self, LoadError> {
         let spec = &config.spec;
         let bundle = spec.ca_bundle.as_ref().and_then(|it| config.secret(it));
         let trust = match previous {
@@ -197,6 +226,7 @@ impl Loaded {
         let providers = Arc::new(Providers::new(
             &config,
             trust.tls.clone(),
+            books,
             previous.map(|it| &*it.providers),
         ));
         Ok(Self {

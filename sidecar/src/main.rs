@@ -9,7 +9,6 @@
 
 mod admin;
 mod app;
-mod budget;
 mod commands;
 mod config;
 mod container;

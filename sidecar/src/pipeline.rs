@@ -5,24 +5,26 @@ mod call;
 mod deliver;
 mod dispatch;
 mod flight;
+mod keep_alive;
 mod key;
 pub mod lookup;
-mod meter;
 mod report;
 pub mod respond;
 mod storable;
 
 use std::sync::Arc;
 
-use cachecar_core::Request;
+use cachecar_guardrails::Guard;
+use cachecar_providers::Meter;
+use cachecar_wire::Request;
 
-pub use call::{Call, Refusal};
+pub use call::{Call, TurnedAway};
 pub use flight::Flights;
 pub use key::KeyRules;
 pub use report::Report;
 
 use self::deliver::Delivery;
-use self::lookup::Found;
+use self::lookup::{Found, Miss};
 use crate::Response;
 use crate::gateway::Loaded;
 
@@ -51,23 +53,47 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
             Ok(Found::Miss(miss)) => miss,
             Err(error) => return report.refused(error.into()),
         };
-        report.missed(&call, &miss);
+        let meter = report.missed(&call, &miss);
 
-        // Try each target in turn.
-        let mut sent = dispatch::send(&loaded, &call).await;
-        report.sent(&sent);
-
-        // Run the response and stream guardrails: a backup's own, then the request's.
-        let mut verdicts = Vec::new();
-        for guard in sent.guards.drain(..).rev().chain(guard) {
-            let verdict;
-            (sent.answer, verdict) = guard.output(&call.request, sent.answer).await;
-            verdicts.push(verdict);
-        }
-
-        // Hand the answer over, store it if it may be stored, and record the usage.
-        let delivery = Delivery::new(loaded, &call, &sent, miss, verdicts, report);
-        delivery.hand_over(sent.answer).await
+        // An app that waits for a stream must hear something meanwhile.
+        let Some(dialect) = call
+            .request
+            .endpoint
+            .conversation()
+            .filter(|_| call.request.streams())
+        else {
+            return fetch(loaded, call, guard, miss, meter, report).await;
+        };
+        let headers = respond::early_headers(&report.record, &call.key);
+        let waiters = miss.waiters();
+        let fetching =
+            waiters.outlive_caller(fetch(loaded, call, guard, miss, meter.clone(), report));
+        keep_alive::until(fetching, dialect, meter, headers).await
     };
     waiters.outlive_caller(rest).await
+}
+
+async fn fetch(
+    loaded: Arc<Loaded>,
+    call: Call,
+    guard: Option<Guard>,
+    miss: Box<Miss>,
+    meter: Meter,
+    mut report: Report,
+) -> Response {
+    // Try each target in turn.
+    let mut sent = dispatch::send(&loaded, &call, &meter).await;
+    report.routed(sent.target);
+
+    // Run the response and stream guardrails: a backup's own, then the request's.
+    let mut verdicts = Vec::new();
+    for guard in sent.guards.drain(..).rev().chain(guard) {
+        let verdict;
+        (sent.answer, verdict) = guard.output(&call.request, sent.answer).await;
+        verdicts.push(verdict);
+    }
+
+    // Hand the answer over, store it if it may be stored, and record the usage.
+    let delivery = Delivery::new(loaded, &call, &sent, miss, verdicts, meter, report);
+    delivery.hand_over(sent.answer).await
 }

@@ -46,8 +46,10 @@ async fn a_flawed_answer_under_200_is_delivered_and_not_stored() {
         .unwrap()
         .push(with(filtered, json!({"index": 1})));
     let refusal = json!({"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]});
-    let cut =
-        json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}});
+    let cut = json!({
+        "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"},
+        "output": [{"type": "message", "content": [{"type": "output_text", "text": "So"}]}],
+    });
     for (path, body, reason) in [
         (CHAT, finishing("length"), "token_limit"),
         (CHAT, finishing("content_filter"), "unfinished"),

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-pub use canonical::{Order, write_canonical};
+pub use canonical::Canonical;
 pub use edit::Edits;
 pub use parse::{JsonError, MAX_DEPTH, MAX_VALUES};
 
@@ -60,6 +60,19 @@ impl Json {
         Node { json: self, at: 0 }
     }
 
+    /// `spot` must come from this text.
+    pub fn node(&self, spot: Spot) -> Node<'_> {
+        Node {
+            json: self,
+            at: spot.0,
+        }
+    }
+
+    /// Every value and member name, in source order.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = Node<'_>> {
+        (0..self.index.len() as u32).map(|at| self.node(Spot(at)))
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.text
     }
@@ -77,6 +90,10 @@ impl fmt::Debug for Json {
     }
 }
 
+/// Where a value is in its [`Json`], for those who can't keep a borrow of that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spot(u32);
+
 /// One value in a [`Json`]. Asking it for the wrong type yields `None` or nothing to iterate.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
@@ -87,6 +104,35 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn kind(self) -> Kind {
         self.slot().kind
+    }
+
+    pub fn spot(self) -> Spot {
+        Spot(self.at)
+    }
+
+    /// The way down to this value: each container, with the name of the member taken or else the
+    /// position of the item.
+    pub fn trail(self) -> Vec<(Node<'a>, Result<Node<'a>, usize>)> {
+        let leads_here = |node: &Node<'_>| (node.at..node.slot().next).contains(&self.at);
+        let (mut trail, mut from) = (Vec::new(), self.json.root());
+        loop {
+            let members = from.members().map(|(name, value)| (Ok(name), value));
+            let items = from.items().enumerate().map(|(at, item)| (Err(at), item));
+            let Some((step, to)) = members.chain(items).find(|(_, to)| leads_here(to)) else {
+                return trail;
+            };
+            trail.push((from, step));
+            from = to;
+        }
+    }
+
+    /// Such as `messages[0].content`.
+    pub fn path(self) -> String {
+        let steps = self.trail().into_iter().map(|(_, step)| match step {
+            Ok(name) => format!(".{}", name.as_str().unwrap_or_default()),
+            Err(position) => format!("[{position}]"),
+        });
+        steps.collect::<String>().trim_start_matches('.').into()
     }
 
     /// Where the value sits in the source text, quotes and brackets included.
@@ -117,6 +163,31 @@ impl<'a> Node<'a> {
         self.get(name)?.as_str()
     }
 
+    /// A member's value, if that is a whole number.
+    pub fn count(self, name: &str) -> Option<u64> {
+        self.get(name)?.as_u64()
+    }
+
+    /// Whether a member's value is `true`.
+    pub fn flag(self, name: &str) -> bool {
+        self.get(name).and_then(Node::as_bool) == Some(true)
+    }
+
+    /// Whether a member's value is the given string.
+    pub fn has(self, name: &str, text: &str) -> bool {
+        self.get(name).is_some_and(|value| value.is(text))
+    }
+
+    /// Whether this is `null`, or a string or a container with nothing in it.
+    pub fn is_empty(self) -> bool {
+        match self.kind() {
+            Kind::Null => true,
+            Kind::String => self.span().len() == 2,
+            Kind::Array | Kind::Object => self.slot().next == self.at + 1,
+            Kind::Bool | Kind::Number => false,
+        }
+    }
+
     /// The items of a member, if that is an array.
     pub fn list(self, name: &str) -> impl Iterator<Item = Node<'a>> + use<'a> {
         self.get(name).into_iter().flat_map(Node::items)
@@ -144,6 +215,11 @@ impl<'a> Node<'a> {
                     .unwrap_or_else(|error| string::to_text(error.as_bytes()).into_owned()),
             ),
         })
+    }
+
+    /// A string as UTF-16, in which half a surrogate pair stays what it is.
+    pub fn as_utf16(self) -> Option<Vec<u16>> {
+        (self.kind() == Kind::String).then(|| string::to_utf16(&self.decoded()))
     }
 
     /// Whether this is the given string.

@@ -93,6 +93,8 @@ pub enum Purpose {
     Judge,
     Embedder,
     CacheObject,
+    /// Another model, which the provider consulted for an app's request.
+    Advisor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

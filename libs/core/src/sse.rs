@@ -4,8 +4,6 @@ use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::json::{Json, JsonError};
-
 /// One event as it was sent, with the blank line that ends it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Frame(Bytes);
@@ -23,11 +21,6 @@ impl Frame {
         }
         frame.push(b'\n');
         Self(frame.into())
-    }
-
-    /// The marker that ends a chat stream.
-    pub fn done() -> Self {
-        Self(Bytes::from_static(b"data: [DONE]\n\n"))
     }
 
     /// A comment, which clients ignore. It keeps an idle connection open.
@@ -58,24 +51,36 @@ impl Frame {
         Some(data)
     }
 
-    pub fn is_done(&self) -> bool {
-        self.data()
-            .is_some_and(|data| data.trim_ascii() == b"[DONE]")
-    }
-
-    /// The data as JSON. `None` for a frame with no data, and for `[DONE]`.
-    pub fn json(&self) -> Option<Result<Json, JsonError>> {
-        let data = self
-            .data()
-            .filter(|data| !matches!(data.trim_ascii(), b"" | b"[DONE]"))?;
-        Some(Json::parse(match data {
+    /// The data, without a copy if it is on one line.
+    pub fn data_bytes(&self) -> Option<Bytes> {
+        Some(match self.data()? {
             Cow::Borrowed(data) => self.0.slice_ref(data),
             Cow::Owned(data) => data.into(),
-        }))
+        })
+    }
+
+    /// The same frame with other data. If that was and is one line, no other byte changes.
+    pub fn with_data(&self, data: &[u8]) -> Self {
+        match self.data() {
+            Some(Cow::Borrowed(old)) if !data.contains(&b'\n') => {
+                let start = old.as_ptr().addr() - self.0.as_ptr().addr();
+                let parts = [&self.0[..start], data, &self.0[start + old.len()..]];
+                Self(parts.concat().into())
+            }
+            _ => Self::new(self.event(), data),
+        }
     }
 
     /// The values of the lines with this field name.
     pub fn field<'a>(&'a self, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
+        self.lines().filter_map(move |line| {
+            let value = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
+            Some(value.strip_prefix(b" ").unwrap_or(value))
+        })
+    }
+
+    /// The lines that are not blank.
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let text = self
             .0
             .strip_prefix("\u{feff}".as_bytes())
@@ -83,11 +88,14 @@ impl Frame {
         let mut start = 0;
         memchr::memchr2_iter(b'\n', b'\r', text)
             .chain([text.len()])
-            .filter_map(move |end| {
-                let line = &text[std::mem::replace(&mut start, end + 1)..end];
-                let value = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
-                Some(value.strip_prefix(b" ").unwrap_or(value))
-            })
+            .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+            .filter(|line| !line.is_empty())
+    }
+}
+
+impl From<Bytes> for Frame {
+    fn from(bytes: Bytes) -> Self {
+        Self(bytes)
     }
 }
 
@@ -149,8 +157,6 @@ pub fn frames(stream: &[u8]) -> impl Iterator<Item = Frame> + use<> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Endpoint;
-    use crate::summary::Reader;
 
     #[test]
     fn fields_are_read_with_any_line_ending() {
@@ -161,7 +167,7 @@ mod tests {
             assert_eq!(found.len(), 2);
             assert_eq!(found[0].event(), Some("e"));
             assert_eq!(found[0].data().unwrap(), &b"a\nb"[..]);
-            assert!(found[1].is_done());
+            assert_eq!(found[1].data().unwrap(), &b"[DONE]"[..]);
         }
     }
 
@@ -195,14 +201,6 @@ mod tests {
             );
             assert!(
                 found.iter().flat_map(Frame::bytes).eq(text.as_bytes()),
-                "{text:?}"
-            );
-
-            let mut reader = Reader::new(Endpoint::Chat);
-            found.iter().for_each(|frame| reader.frame(frame));
-            assert_ne!(
-                reader.finish().ending,
-                crate::summary::Ending::Complete,
                 "{text:?}"
             );
         }

@@ -1,9 +1,8 @@
 //! Token counts, in one form for every API.
 
-use serde::{Deserialize, Serialize};
+use std::ops::AddAssign;
 
-use crate::Endpoint;
-use crate::json::Node;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -20,44 +19,20 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// Takes the counts that a `usage` object has and keeps the others, as streams require.
-    pub(crate) fn update(&mut self, endpoint: Endpoint, usage: Node<'_>) {
-        let count = |path: &[&str], old: u64| usage.at(path).and_then(Node::as_u64).unwrap_or(old);
-        if endpoint == Endpoint::Messages {
-            // Anthropic's `input_tokens` leaves out the cached ones.
-            let uncached = count(&["input_tokens"], self.uncached_input());
-            self.cache_read = count(&["cache_read_input_tokens"], self.cache_read);
-            self.cache_write = count(&["cache_creation_input_tokens"], self.cache_write);
-            self.input = uncached
-                .saturating_add(self.cache_read)
-                .saturating_add(self.cache_write);
-            self.output = count(&["output_tokens"], self.output);
-            return;
-        }
-        let [input, input_details, output, output_details] = match endpoint {
-            Endpoint::Chat | Endpoint::Embeddings => [
-                "prompt_tokens",
-                "prompt_tokens_details",
-                "completion_tokens",
-                "completion_tokens_details",
-            ],
-            _ => [
-                "input_tokens",
-                "input_tokens_details",
-                "output_tokens",
-                "output_tokens_details",
-            ],
-        };
-        self.input = count(&[input], self.input);
-        self.cache_read = count(&[input_details, "cached_tokens"], self.cache_read);
-        self.cache_write = count(&[input_details, "cache_write_tokens"], self.cache_write);
-        self.output = count(&[output], self.output);
-        self.reasoning = count(&[output_details, "reasoning_tokens"], self.reasoning);
-    }
-
     pub fn uncached_input(&self) -> u64 {
         self.input
             .saturating_sub(self.cache_read)
             .saturating_sub(self.cache_write)
+    }
+}
+
+impl AddAssign for Tokens {
+    fn add_assign(&mut self, more: Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.cache_read = self.cache_read.saturating_add(more.cache_read);
+        self.cache_write = self.cache_write.saturating_add(more.cache_write);
+        self.cache_write_1h = self.cache_write_1h.saturating_add(more.cache_write_1h);
+        self.output = self.output.saturating_add(more.output);
+        self.reasoning = self.reasoning.saturating_add(more.reasoning);
     }
 }

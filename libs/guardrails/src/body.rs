@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use cachecar_core::json::{Edits, Json, Kind, Node, quote};
-use cachecar_core::{Endpoint, Request};
+use cachecar_core::json::Json;
 use cachecar_crds::chain::spec::Placement;
+use cachecar_wire::{Piece, Request, Site, Text, Texts, embeddings};
 use tracing::Instrument;
 
 use crate::plan::{Turn, TurnKind};
 use crate::run::{Fault, Run, Stop};
 use crate::sieve::{self, Edit, Pass};
 use crate::steps::{Opinion, Step, Work, system_prompt};
-use crate::texts::{Place, Text, Texts};
 
 /// Past this size, other requests get the thread between one step and the next.
 const LARGE: usize = 256 << 10;
@@ -24,6 +23,11 @@ pub struct Body<'a> {
     sent: &'a Json,
     edited: Option<Json>,
     is_answer: bool,
+}
+
+/// The turns that one body has yet to take.
+pub struct Turns<'t> {
+    rest: &'t [Turn],
     /// Whether a team's step has changed the body since the company's steps saw it.
     has_team_edits: bool,
 }
@@ -36,7 +40,6 @@ impl<'a> Body<'a> {
             original: &request.body,
             edited: None,
             is_answer: false,
-            has_team_edits: false,
         }
     }
 
@@ -50,27 +53,25 @@ impl<'a> Body<'a> {
 
     /// Returns the body as the turns left it, if they changed it.
     pub async fn check(mut self, run: &mut Run, turns: &[Turn]) -> Result<Option<Json>, Stop> {
-        // Steps with rules share one walk of the body, and one rewrite of it.
-        let share = |a: &Turn, b: &Turn| !a.rules().is_empty() && !b.rules().is_empty();
-        for group in turns.chunk_by(share) {
-            let turn = &group[0];
-            if !turn.rules().is_empty() {
-                self.apply_rules(run, group).await?;
-            } else if turn.kind != TurnKind::Again || self.has_team_edits {
-                let (step, span) = (&turn.step, turn.step.span());
-                let outcome = match &step.work {
-                    Work::SystemPrompt(content, placement) => {
-                        self.set_system_prompt(run, step, content, *placement)
-                    }
-                    _ => {
-                        Box::pin(self.consult(run, step))
-                            .instrument(span.clone())
-                            .await
-                    }
-                };
-                run.close_span(&span, step);
-                outcome?;
-            }
+        let mut turns = Turns::new(turns);
+        while let Some(group) = turns.next_group() {
+            let step = &group[0].step;
+            let edited = match &step.work {
+                _ if !group[0].rules().is_empty() => {
+                    self.apply_rules(run, &mut turns, group).await?
+                }
+                Work::SystemPrompt(content, placement) => {
+                    let span = step.span();
+                    let edited = self.set_system_prompt(run, step, content, *placement);
+                    run.close_span(&span, step);
+                    edited?.inspect(|_| turns.edited_by(step))
+                }
+                _ => {
+                    let edited = consult(run, step, self.request, self.json(), self.is_answer);
+                    Box::pin(edited).await?.inspect(|_| turns.edited_by(step))
+                }
+            };
+            self.edited = edited.or(self.edited);
         }
         Ok(self.edited)
     }
@@ -79,51 +80,37 @@ impl<'a> Body<'a> {
         self.edited.as_ref().unwrap_or(self.original)
     }
 
-    fn replace(&mut self, step: &Step, json: Json) {
-        self.has_team_edits |= !step.is_company_wide;
-        self.edited = Some(json);
-    }
-
-    async fn apply_rules(&mut self, run: &mut Run, turns: &[Turn]) -> Result<(), Stop> {
-        let json = self.edited.as_ref().unwrap_or(self.original);
-        let mut found = Texts::of(json.root(), self.is_answer);
-        let mut editor = None;
-        for turn in turns {
-            if turn.kind == TurnKind::Again && !self.has_team_edits {
-                continue;
-            }
-            let span = turn.step.span();
-            let has_edited = apply_turn(run, turn, &mut found.texts);
-            run.close_span(&span, &turn.step);
-            if has_edited? {
-                self.has_team_edits |= !turn.step.is_company_wide;
-                editor = Some(&turn.step);
-            }
-            if json.bytes().len() > LARGE {
-                tokio::task::yield_now().await;
-            }
-        }
-        let Some(editor) = editor else {
-            return Ok(());
+    async fn apply_rules<'t>(
+        &self,
+        run: &mut Run,
+        turns: &mut Turns<'t>,
+        group: &'t [Turn],
+    ) -> Result<Option<Json>, Stop> {
+        let json = self.json();
+        let mut found = Texts::of(self.request.endpoint.dialect(), json.root(), self.is_answer);
+        let applying = turns.apply(run, group, &mut found.texts, json.bytes().len());
+        let Some(editor) = applying.await? else {
+            return Ok(None);
         };
-        match write_back(json, &found).into_json() {
-            Ok(json) => self.edited = Some(json),
-            // Every edit so far would be lost with this one, so no `onError` can allow it.
-            Err(_) => return Err(run.refuse(editor, Fault::NamesCollide)),
-        }
-        Ok(())
+        // Every edit so far would be lost with this one, so no `onError` can allow it.
+        let edited = found.write_back(json).into_json();
+        edited
+            .map(Some)
+            .map_err(|_| run.refuse(editor, Fault::NamesCollide))
     }
 
     fn set_system_prompt(
-        &mut self,
+        &self,
         run: &mut Run,
         step: &Step,
         content: &str,
         placement: Placement,
-    ) -> Result<(), Stop> {
-        let endpoint = self.request.endpoint;
-        let now = system_prompt::read(endpoint, self.json());
-        let app_has_one = || !system_prompt::read(endpoint, self.sent).is_empty();
+    ) -> Result<Option<Json>, Stop> {
+        let Some(dialect) = self.request.endpoint.conversation() else {
+            return Ok(None);
+        };
+        let now = system_prompt::read(dialect, self.json());
+        let app_has_one = || !system_prompt::read(dialect, self.sent).is_empty();
         // The text may be there already, when this is a backup target's chain.
         let leads = now.first().is_some_and(|it| it.starts_with(content));
         let stays = match (placement, step.is_company_wide) {
@@ -132,101 +119,178 @@ impl<'a> Body<'a> {
             // Another chain's prompt does not stand in for this one's.
             (Placement::IfAbsent, true) => leads || app_has_one(),
             (Placement::IfAbsent, false) => {
-                leads || app_has_one() || now != system_prompt::read(endpoint, self.original)
+                leads || app_has_one() || now != system_prompt::read(dialect, self.original)
             }
         };
-        if stays || !endpoint.generates() {
-            return Ok(());
+        if stays {
+            return Ok(None);
         }
         run.count(step, "system_prompt");
-        if !step.is_audit {
-            match system_prompt::write(endpoint, self.json(), content, placement) {
-                Ok(json) => self.replace(step, json),
-                Err(_) => run.fail(step, Fault::Unreadable)?,
-            }
+        match system_prompt::write(dialect, self.json(), content, placement) {
+            _ if step.is_audit => Ok(None),
+            Ok(json) => Ok(Some(json)),
+            Err(_) => run.fail(step, Fault::Unreadable).map(|()| None),
         }
-        Ok(())
-    }
-
-    async fn consult(&mut self, run: &mut Run, step: &Arc<Step>) -> Result<(), Stop> {
-        let asking = tokio::time::timeout(step.timeout, self.ask(run, step));
-        let opinion = match asking.await.unwrap_or(Err(Fault::Timeout)) {
-            Ok(opinion) => opinion,
-            Err(fault) => return run.fail(step, fault),
-        };
-        run.reached(step);
-        if opinion.forbids_storing && !step.is_audit {
-            run.veto_cache();
-        }
-        let body = opinion.body.filter(|it| it.bytes() != self.json().bytes());
-        match &opinion.objection {
-            Some(objection) => run.object(step, objection)?,
-            None if body.is_none() => run.count(step, "allow"),
-            None => {}
-        }
-        if let Some(body) = body {
-            run.count(step, "replace");
-            if !step.is_audit {
-                self.replace(step, body);
-            }
-        }
-        Ok(())
-    }
-
-    async fn ask(&self, run: &Run, step: &Step) -> Result<Opinion, Fault> {
-        let (services, request, json) = (&run.services, self.request, self.json());
-        match &step.work {
-            Work::Judge(judge, objection) => {
-                let allows = judge.allows(&*services.models, request, json, self.is_answer);
-                Ok(Opinion {
-                    objection: (!allows.await?).then(|| objection.clone()),
-                    ..Opinion::default()
-                })
-            }
-            Work::Webhook(webhook) => {
-                let opinion = webhook
-                    .ask(&services.http, step.phase, request, json)
-                    .await?;
-                if let Some(body) = &opinion.body {
-                    self.check_form(body).map_err(Fault::BadReply)?;
-                }
-                Ok(opinion)
-            }
-            _ => Ok(Opinion::default()),
-        }
-    }
-
-    /// Whether a webhook's body can take this one's place.
-    fn check_form(&self, body: &Json) -> Result<(), &'static str> {
-        let request = self.request;
-        if self.is_answer {
-            let list = match request.endpoint {
-                Endpoint::Chat => "choices",
-                Endpoint::Responses => "output",
-                _ => "content",
-            };
-            let list = body.root().get(list).filter(|it| it.kind() == Kind::Array);
-            let fits = list.is_some_and(|it| it.items().all(|it| it.kind() == Kind::Object));
-            return fits
-                .then_some(())
-                .ok_or("`body` is not an answer of this endpoint");
-        }
-        let edited = Request::parse(request.endpoint, body.bytes().clone()).ok();
-        let edited = edited
-            .filter(|edited| crate::chain::check_spelling(edited).is_ok() && !has_token_ids(edited))
-            .ok_or("`body` is not a request that can be checked")?;
-        // The model has already chosen the workflow, and so this chain.
-        let is_same_call =
-            edited.model() == request.model() && edited.streams() == request.streams();
-        is_same_call
-            .then_some(())
-            .ok_or("`body` may not change `model` or `stream`")
     }
 }
 
-pub fn has_token_ids(request: &Request) -> bool {
-    let is_ids = |item: Node<'_>| matches!(item.kind(), Kind::Number | Kind::Array);
-    request.endpoint == Endpoint::Embeddings && request.fields().list("input").any(is_ids)
+impl<'t> Turns<'t> {
+    pub fn new(turns: &'t [Turn]) -> Self {
+        Self {
+            rest: turns,
+            has_team_edits: false,
+        }
+    }
+
+    /// The next turn that is due. Turns with rules come together, to share one walk of the body
+    /// and one rewrite of it.
+    pub fn next_group(&mut self) -> Option<&'t [Turn]> {
+        let share = |a: &Turn, b: &Turn| !a.rules().is_empty() && !b.rules().is_empty();
+        loop {
+            let size = self.rest.chunk_by(share).next()?.len();
+            let group = self.rest.split_off(..size)?;
+            if group.iter().any(|turn| self.is_due(turn)) {
+                return Some(group);
+            }
+        }
+    }
+
+    pub fn edited_by(&mut self, step: &Step) {
+        self.has_team_edits |= !step.is_company_wide;
+    }
+
+    /// Applies a group's rules to the texts of a body of this size. Returns the last step that
+    /// changed any.
+    pub async fn apply(
+        &mut self,
+        run: &mut Run,
+        group: &'t [Turn],
+        texts: &mut [Text<'_>],
+        size: usize,
+    ) -> Result<Option<&'t Step>, Stop> {
+        let mut editor = None;
+        for turn in group {
+            if !self.is_due(turn) {
+                continue;
+            }
+            let span = turn.step.span();
+            let has_edited = apply_turn(run, turn, texts);
+            run.close_span(&span, &turn.step);
+            if has_edited? {
+                self.edited_by(&turn.step);
+                editor = Some(&*turn.step);
+            }
+            if size > LARGE {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(editor)
+    }
+
+    fn is_due(&self, turn: &Turn) -> bool {
+        turn.kind != TurnKind::Again || self.has_team_edits
+    }
+}
+
+/// Asks a judge or a webhook. Returns the body that is to take this one's place, if any.
+pub async fn consult(
+    run: &mut Run,
+    step: &Arc<Step>,
+    request: &Request,
+    body: &Json,
+    is_answer: bool,
+) -> Result<Option<Json>, Stop> {
+    let span = step.span();
+    let asking = ask(run, step, request, body, is_answer).instrument(span.clone());
+    let opinion = tokio::time::timeout(step.timeout, asking).await;
+    let heeded = match opinion.unwrap_or(Err(Fault::Timeout)) {
+        Ok(opinion) => heed(run, step, opinion, body),
+        Err(fault) => run.fail(step, fault).map(|()| None),
+    };
+    run.close_span(&span, step);
+    heeded
+}
+
+async fn ask(
+    run: &Run,
+    step: &Step,
+    request: &Request,
+    body: &Json,
+    is_answer: bool,
+) -> Result<Opinion, Fault> {
+    let services = &run.services;
+    match &step.work {
+        Work::Judge(judge, objection) => {
+            let allows = judge.allows(&*services.models, request, body, is_answer);
+            Ok(Opinion {
+                objection: (!allows.await?).then(|| objection.clone()),
+                ..Opinion::default()
+            })
+        }
+        Work::Webhook(webhook) => {
+            let opinion = webhook
+                .ask(&services.http, step.phase, request, body)
+                .await?;
+            match opinion
+                .body
+                .as_ref()
+                .filter(|it| it.bytes() != body.bytes())
+            {
+                Some(answer) if is_answer => check_answer(request, answer),
+                Some(prompt) => check_prompt(request, prompt),
+                None => Ok(()),
+            }
+            .map_err(Fault::BadReply)?;
+            Ok(opinion)
+        }
+        _ => Ok(Opinion::default()),
+    }
+}
+
+fn heed(
+    run: &mut Run,
+    step: &Arc<Step>,
+    opinion: Opinion,
+    old: &Json,
+) -> Result<Option<Json>, Stop> {
+    run.reached(step);
+    if opinion.forbids_storing && !step.is_audit {
+        run.veto_cache();
+    }
+    let body = opinion.body.filter(|it| it.bytes() != old.bytes());
+    match &opinion.objection {
+        Some(objection) => run.object(step, objection)?,
+        None if body.is_none() => run.count(step, "allow"),
+        None => {}
+    }
+    if body.is_some() {
+        run.count(step, "replace");
+    }
+    Ok(body.filter(|_| !step.is_audit))
+}
+
+fn check_answer(request: &Request, body: &Json) -> Result<(), &'static str> {
+    let pieces = request
+        .endpoint
+        .dialect()
+        .decode(body.bytes().clone())
+        .pieces;
+    let has_content = pieces.iter().any(|it| matches!(it, Piece::Start(_)));
+    (has_content && !pieces.contains(&Piece::Unreadable))
+        .then_some(())
+        .ok_or("`body` is not an answer of this endpoint")
+}
+
+fn check_prompt(request: &Request, body: &Json) -> Result<(), &'static str> {
+    let edited = Request::parse(request.endpoint, body.bytes().clone()).ok();
+    let edited = edited
+        .filter(|edited| edited.check_spelling().is_ok() && !embeddings::has_token_ids(edited))
+        .ok_or("`body` is not a request that can be checked")?;
+    // The model has already chosen the workflow, and so this chain.
+    let is_same_call = edited.model() == request.model() && edited.streams() == request.streams();
+    is_same_call
+        .then_some(())
+        .ok_or("`body` may not change `model` or `stream`")
 }
 
 /// Applies a turn's rules to whole texts. Returns whether it changed any.
@@ -235,7 +299,8 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
     if turn.kind == TurnKind::First
         && let Some(restore) = turn.step.restore()
     {
-        for text in &*texts {
+        // A signed text holds the placeholders of earlier turns, which keep their numbers.
+        for text in texts.iter().filter(|text| !text.is_signed) {
             let mut from = 0;
             while let Some(written) = restore.finder.find(&text.value, from) {
                 from = written.end;
@@ -247,8 +312,10 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
     let mut has_edited = false;
     for rule in turn.rules() {
         let mut pass = run.pass(turn, rule, deadline);
-        for text in &mut *texts {
-            pass.is_echo = text.place == Place::Echo;
+        // A placeholder may stay where the provider will want it back.
+        let is_spared = |text: &Text<'_>| turn.kind == TurnKind::Restore && text.is_signed;
+        for text in texts.iter_mut().filter(|text| !is_spared(text)) {
+            pass.is_echo = text.site == Site::Echo;
             if let Some(edited) = sieve::rewrite(&mut pass, &text.value) {
                 text.value = edited.into();
             }
@@ -271,7 +338,7 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
 /// Catches what is split between content parts. The replacement goes where the match begins.
 fn rewrite_across(pass: &mut Pass<'_>, parts: &mut [&mut Text<'_>]) {
     let [first, _, ..] = parts else { return };
-    pass.is_echo = first.place == Place::Echo;
+    pass.is_echo = first.site == Site::Echo;
     let joined: String = parts.iter().map(|part| &*part.value).collect();
     let edits = pass.edits(&joined);
     let (mut rest, mut start) = (&edits[..], 0);
@@ -296,27 +363,4 @@ fn rewrite_across(pass: &mut Pass<'_>, parts: &mut [&mut Text<'_>]) {
         }
         start = end;
     }
-}
-
-/// The edits that put changed texts into their body, and take its token lists out.
-pub fn write_back<'a>(json: &'a Json, found: &Texts<'a>) -> Edits<'a> {
-    let mut edits = Edits::new(json);
-    for &list in &found.token_lists {
-        let is_array = list.kind() == Kind::Array;
-        edits.replace(list, if is_array { "[]" } else { "null" });
-    }
-    let mut lists = found.token_lists.iter().map(|list| list.span()).peekable();
-    for Text { node, value, .. } in &found.texts {
-        let at = node.span().start;
-        while lists.next_if(|list| list.end <= at).is_some() {}
-        let is_dropped = lists.peek().is_some_and(|list| list.contains(&at));
-        let is_same = match node.as_str() {
-            Some(old) => old == *value,
-            None => node.raw() == value.as_bytes(),
-        };
-        if !is_dropped && !is_same {
-            edits.replace(*node, quote(value));
-        }
-    }
-    edits
 }

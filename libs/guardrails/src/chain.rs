@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use cachecar_core::json::{Json, Node};
-use cachecar_core::{Answer, ApiError, Key, Request};
-use cachecar_crds::chain::fold_case;
+use cachecar_core::json::Json;
+use cachecar_core::{ApiError, Key};
+use cachecar_wire::embeddings::has_token_ids;
+use cachecar_wire::responses::RESUME;
+use cachecar_wire::{Answer, Request};
 use http::StatusCode;
 
-use crate::body::{Body, has_token_ids};
+use crate::body::Body;
 use crate::guard::Guard;
 use crate::plan::Plan;
 use crate::run::{Fault, Run, Services, Stop};
@@ -97,15 +99,16 @@ impl Chain {
         let guard = self.guard().and_then(|guard| {
             let query = request.query.as_deref().unwrap_or_default();
             let mut names = form_urlencoded::parse(query.as_bytes());
-            if guard.changes_output() && names.any(|(name, _)| name == "starting_after") {
-                let cause = "guardrails must read a stream from its start; omit `starting_after`";
-                return Err(ApiError::invalid(cause).with_param("starting_after"));
+            if guard.changes_output() && names.any(|(name, _)| name == RESUME) {
+                let cause =
+                    format!("guardrails must read a stream from its start; omit `{RESUME}`");
+                return Err(ApiError::invalid(cause).with_param(RESUME));
             }
             Ok(guard)
         });
         match guard {
             Ok(guard) => guard.output(request, answer).await.0,
-            Err(error) => error.to_answer(request.endpoint.api()),
+            Err(error) => Answer::error(request.endpoint.api(), &error),
         }
     }
 
@@ -130,13 +133,9 @@ async fn check_prompt(
     sent: Option<&Json>,
 ) -> Result<Option<Json>, Stop> {
     if plan.prompt.iter().any(|turn| !turn.step.is_audit) {
-        check_spelling(request)?;
+        request.check_spelling()?;
     }
-    let continues = |name| request.fields().get(name).is_some();
-    if ["previous_response_id", "conversation", "thread"]
-        .into_iter()
-        .any(continues)
-    {
+    if request.settings().continues {
         run.vault.avoid_earlier_turns();
     }
     if has_token_ids(request) {
@@ -145,32 +144,4 @@ async fn check_prompt(
         run.fail_all(readers, Fault::TokenIds)?;
     }
     Body::prompt(request, sent).check(run, &plan.prompt).await
-}
-
-/// Go servers read `System` as `system`. Its text would be checked like any other, but it could
-/// bring back a system prompt that a step removed, or hide token ids.
-pub(crate) fn check_spelling(request: &Request) -> Result<(), ApiError> {
-    let check = |object: Node<'_>, fields: &[&str]| {
-        for name in object.members().filter_map(|(name, _)| name.as_str()) {
-            if name
-                .bytes()
-                .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
-            {
-                continue;
-            }
-            let is_twin = |field: &&&str| name.chars().map(fold_case).eq(field.chars());
-            if let Some(field) = fields.iter().find(is_twin) {
-                let cause = format!("`{field}` must be written in lower case");
-                return Err(ApiError::invalid(cause).with_param(*field));
-            }
-        }
-        Ok(())
-    };
-    let root = request.fields();
-    check(
-        root,
-        &["messages", "input", "system", "instructions", "stream"],
-    )?;
-    let mut messages = root.list("messages").chain(root.list("input"));
-    messages.try_for_each(|message| check(message, &["role", "content"]))
 }

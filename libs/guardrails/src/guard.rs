@@ -2,17 +2,18 @@
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
+use cachecar_core::ApiError;
 use cachecar_core::json::{Json, quote};
-use cachecar_core::{Answer, ApiError, Body, Events, Request};
-use futures_util::StreamExt;
+use cachecar_wire::{
+    Answer, Body, Conversation, Encoder, Event, Events, FixedAnswer, Request, Summary,
+};
+use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use serde_json::Value;
 
 use crate::body;
 use crate::plan::{Plan, Turn, TurnKind};
-use crate::run::{Fault, Run, Stop, VETO};
-use crate::stream::{self as streams, Held, NotHeld};
+use crate::run::{Fault, NoStore, Run, Stop};
+use crate::stream::{Held, NotHeld, live, unreadable};
 
 /// Names a step that warned. A stream has it only for steps that ran before its first byte.
 const WARNING: HeaderName = HeaderName::from_static("x-cachecar-guardrail");
@@ -23,23 +24,23 @@ pub struct Guard {
     pub(crate) run: Run,
 }
 
-pub struct Verdict(Arc<OnceLock<&'static str>>);
+pub struct Verdict(Arc<OnceLock<NoStore>>);
 
 impl Verdict {
     /// Why the answer must not be stored. Read it once the answer has ended.
-    pub fn no_store(&self) -> Option<&'static str> {
+    pub fn no_store(&self) -> Option<NoStore> {
         self.0.get().copied()
     }
 }
 
 impl Guard {
     /// Why this request may neither read nor write a tier, nor coalesce.
-    pub fn bypass(&self) -> Option<&'static str> {
+    pub fn bypass(&self) -> Option<NoStore> {
         let mut turns = self.plan.output.iter();
         if turns.any(|turn| turn.kind == TurnKind::Restore && self.is_due(turn)) {
-            return Some("pii_restore");
+            return Some(NoStore::Restored);
         }
-        self.run.is_vetoed.then_some(VETO)
+        self.run.is_vetoed.then_some(NoStore::Vetoed)
     }
 
     /// Adds a header for each step that has warned. `output` does this itself; a hit needs it done.
@@ -66,13 +67,17 @@ impl Guard {
         } = answer;
 
         let is_stream = matches!(body, Body::Events(_));
-        let checked = match body {
-            body if turns.is_empty() => Ok(Checked::Ready(body)),
-            Body::Whole(bytes) => {
-                self.whole(request, &turns, bytes, status.is_success())
-                    .await
+        let checked = match (body, request.endpoint.conversation()) {
+            (Body::Whole(whole), _) if !turns.is_empty() => {
+                let checked = self
+                    .whole(request, &turns, whole, status.is_success())
+                    .await;
+                checked.map(|whole| Checked::Ready(Body::Whole(whole)))
             }
-            Body::Events(events) => self.events(request, turns, events).await,
+            (Body::Events(events), Some(dialect)) if !turns.is_empty() => {
+                self.events(request, dialect, turns, events).await
+            }
+            (body, _) => Ok(Checked::Ready(body)),
         };
 
         let body = match checked {
@@ -80,13 +85,15 @@ impl Guard {
                 self.add_warnings(&mut headers);
                 body
             }
-            Ok(Checked::Live(turns, events)) => {
+            Ok(Checked::Live(dialect, turns, events)) => {
                 self.add_warnings(&mut headers);
-                Body::Events(streams::live(self.run, request, turns, events))
+                Body::Events(live(self.run, request, dialect, turns, events))
             }
             Err(Stopped { stop, original }) => {
-                let ending = self.end(request, stop, original.as_ref(), is_stream).await;
-                let error = |error: ApiError| error.to_answer(request.endpoint.api());
+                let ending = self
+                    .end(request, stop, original.as_deref(), is_stream)
+                    .await;
+                let error = |error: ApiError| Answer::error(request.endpoint.api(), &error);
                 return (ending.unwrap_or_else(error), verdict);
             }
         };
@@ -114,7 +121,7 @@ impl Guard {
         let applies = |turn: &&Turn| {
             self.is_due(turn)
                 && match answer.status.is_success() {
-                    true => request.endpoint.generates(),
+                    true => request.endpoint.conversation().is_some(),
                     false => !turn.step.is_remote(),
                 }
         };
@@ -125,28 +132,25 @@ impl Guard {
         &mut self,
         request: &Request,
         turns: &[Turn],
-        bytes: Bytes,
+        whole: Event,
         is_success: bool,
-    ) -> Result<Checked, Stopped> {
-        let edited = match Json::parse(bytes.clone()) {
-            Ok(json) => {
-                let checking = body::Body::answer(request, &json).check(&mut self.run, turns);
-                match checking.await {
-                    Ok(edited) => edited.map(|json| json.bytes().clone()),
-                    Err(stop) => return Err(Stopped::of(stop, is_success.then_some(json))),
-                }
+    ) -> Result<Event, Stopped> {
+        let edited = match whole.json() {
+            Some(json) => {
+                let checking = body::Body::answer(request, json).check(&mut self.run, turns);
+                let original = || is_success.then(|| summary(request, [&whole]));
+                let edited = checking.await.map_err(|it| Stopped::of(it, original()))?;
+                edited.map(|json| request.endpoint.dialect().decode(json.bytes().clone()))
             }
-            Err(_) if is_success => self.run.fail_all(turns, Fault::Unreadable).map(|()| None)?,
+            None if is_success => self.run.fail_all(turns, Fault::Unreadable).map(|()| None)?,
             // Such as a proxy's error page.
-            Err(_) => {
-                let text = String::from_utf8_lossy(&bytes);
-                let edited = self.check_text(request, turns, &text).await;
-                edited
-                    .map_err(|stop| Stopped::of(stop, None))?
-                    .map(Bytes::from)
+            None => {
+                let text = String::from_utf8_lossy(whole.bytes());
+                let edited = self.check_text(request, turns, &text).await?;
+                edited.map(|text| Event::plain(text.into()))
             }
         };
-        Ok(Checked::Ready(Body::Whole(edited.unwrap_or(bytes))))
+        Ok(edited.unwrap_or(whole))
     }
 
     async fn check_text(
@@ -155,7 +159,7 @@ impl Guard {
         turns: &[Turn],
         text: &str,
     ) -> Result<Option<String>, Stop> {
-        let json = to_json(&text.into())?;
+        let json = Json::parse(quote(text)).map_err(unreadable)?;
         let checking = body::Body::answer(request, &json).check(&mut self.run, turns);
         Ok(checking
             .await?
@@ -165,41 +169,35 @@ impl Guard {
     async fn events(
         &mut self,
         request: &Request,
+        dialect: &'static dyn Conversation,
         mut turns: Vec<Turn>,
         events: Events,
     ) -> Result<Checked, Stopped> {
         let holds = |turn: &Turn| turn.step.holds_streams();
         if !turns.iter().any(holds) {
-            return Ok(Checked::Live(turns, events));
+            return Ok(Checked::Live(dialect, turns, events));
         }
-        let mut held = Held::new(request.endpoint, &self.run.services);
-        let (fault, rest) = match held.read(events).await {
-            Ok(whole) => return self.check_held(request, &turns, held, whole).await,
-            Err(NotHeld::Fault(fault, rest)) => (fault, rest),
+        let mut held = Held::new(dialect, &self.run.services);
+        match held.read(events).await {
+            Ok(()) => match held.check(&mut self.run, request, &turns).await {
+                Ok(events) => Ok(Checked::Ready(Body::Events(held.send(events)))),
+                Err(stop) => Err(Stopped::of(stop, Some(summary(request, &held.events())))),
+            },
             Err(NotHeld::Broken(error)) => {
-                return Err(Stop::from(self.check_error(request, turns, error).await).into());
+                Err(Stop::from(self.check_error(request, turns, error).await).into())
             }
-        };
-        self.run
-            .fail_all(turns.iter().filter(|turn| holds(turn)), fault)?;
-        turns.retain(|turn| !holds(turn));
-        Ok(Checked::Live(turns, held.replay().chain(rest).boxed()))
-    }
-
-    async fn check_held(
-        &mut self,
-        request: &Request,
-        turns: &[Turn],
-        held: Held,
-        whole: Json,
-    ) -> Result<Checked, Stopped> {
-        let checking = body::Body::answer(request, &whole).check(&mut self.run, turns);
-        let events = match checking.await {
-            Ok(None) if held.says_no_more_than(&whole) => held.replay(),
-            Ok(edited) => held.retell(&edited.unwrap_or(whole)).map_err(Stop::from)?,
-            Err(stop) => return Err(Stopped::of(stop, Some(whole))),
-        };
-        Ok(Checked::Ready(Body::Events(events)))
+            Err(NotHeld::Fault(fault, rest)) => {
+                self.run
+                    .fail_all(turns.iter().filter(|turn| holds(turn)), fault)?;
+                turns.retain(|turn| !holds(turn));
+                let so_far = held.events();
+                Ok(Checked::Live(
+                    dialect,
+                    turns,
+                    held.send(so_far).chain(rest).boxed(),
+                ))
+            }
+        }
     }
 
     /// Takes an error's message through the turns that have rules.
@@ -222,30 +220,41 @@ impl Guard {
         &mut self,
         request: &Request,
         mut stop: Stop,
-        original: Option<&Json>,
+        original: Option<&Summary>,
         is_stream: bool,
     ) -> Result<Answer, ApiError> {
-        self.run.forbid_storing("guardrail_stopped");
+        self.run.forbid_storing(NoStore::Stopped);
         // The words may be stopped in their turn, but each author is trusted more than the last.
         loop {
             let is_due = |turn: &&Turn| self.is_due(turn) && stop.must_pass(&turn.step);
             let turns: Vec<_> = self.plan.output.iter().filter(is_due).cloned().collect();
-            let Some(text) = stop.fixed_text.filter(|_| request.endpoint.generates()) else {
+            let Some((text, dialect)) = stop.fixed_text.zip(request.endpoint.conversation()) else {
                 return Err(self.check_error(request, turns, stop.error).await);
             };
-            let fixed = to_json(&streams::fixed_answer(request, &text, original, is_stream))?;
-            match body::Body::answer(request, &fixed)
-                .check(&mut self.run, &turns)
-                .await
-            {
-                Err(next) => stop = next,
-                Ok(edited) => {
-                    let fixed = edited.unwrap_or(fixed);
-                    return Ok(match is_stream {
-                        true => Answer::events(streams::tell(request.endpoint, &fixed)?),
-                        false => Answer::json(StatusCode::OK, fixed.bytes().clone()),
-                    });
+            // The original's id is left behind: with that, a next turn could ask the provider to
+            // repeat it.
+            let encoder = || {
+                let model = original.and_then(|it| it.model.as_deref()).map(Into::into);
+                Encoder::new(
+                    dialect,
+                    &model.unwrap_or(request.model()),
+                    request.settings().reports_usage,
+                )
+            };
+            let tokens = original.and_then(|it| it.tokens).unwrap_or_default();
+            let fixed = FixedAnswer {
+                text: &text,
+                tokens,
+            }
+            .event();
+            let fixed = encoder().plain([&fixed]).map_err(unreadable)?;
+            match self.whole(request, &turns, fixed, true).await {
+                Err(next) => stop = next.stop,
+                Ok(fixed) if is_stream => {
+                    let events = encoder().stream(&fixed).map_err(unreadable)?;
+                    return Ok(Answer::events(stream::iter(events).map(Ok).boxed()));
                 }
+                Ok(fixed) => return Ok(Answer::json(StatusCode::OK, fixed)),
             }
         }
     }
@@ -254,18 +263,18 @@ impl Guard {
 enum Checked {
     Ready(Body),
     /// These turns have yet to run, as the events arrive.
-    Live(Vec<Turn>, Events),
+    Live(&'static dyn Conversation, Vec<Turn>, Events),
 }
 
 struct Stopped {
     stop: Stop,
     /// The answer that was stopped. Fixed text keeps its usage.
-    original: Option<Json>,
+    original: Option<Box<Summary>>,
 }
 
 impl Stopped {
     /// Fixed text takes the place of an answer, never of an error.
-    fn of(mut stop: Stop, original: Option<Json>) -> Self {
+    fn of(mut stop: Stop, original: Option<Box<Summary>>) -> Self {
         stop.fixed_text.take_if(|_| original.is_none());
         Self { stop, original }
     }
@@ -277,6 +286,8 @@ impl From<Stop> for Stopped {
     }
 }
 
-fn to_json(value: &Value) -> Result<Json, ApiError> {
-    Json::parse(value.to_string()).map_err(|_| streams::unreadable())
+fn summary<'a>(request: &Request, events: impl IntoIterator<Item = &'a Event>) -> Box<Summary> {
+    let mut summary = Box::new(Summary::new(request.endpoint.dialect()));
+    events.into_iter().for_each(|event| summary.read(event));
+    summary
 }

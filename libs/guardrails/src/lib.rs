@@ -4,9 +4,9 @@
 //! Policies ── resolve ──► Chain ── prompt ──► Guard ── output ──► answer, Verdict
 //! ```
 //!
-//! From the bottom up: `find` locates matches, `sieve` applies one rule to text that may still be
-//! arriving, and `texts` knows where a body keeps its text. `body` takes a whole body through a
-//! chain's `steps`, and `stream` does so for events, live or held.
+//! From the bottom up: `find` locates matches, and `sieve` applies one rule to text that may still
+//! be arriving. `body` takes a whole body through a chain's `steps`, and `stream` does so for
+//! events, live or held.
 
 mod body;
 mod chain;
@@ -20,9 +20,9 @@ mod steps;
 mod stream;
 #[cfg(test)]
 mod testing;
-mod texts;
 mod vault;
 
 pub use chain::{Chain, Prompted};
 pub use guard::{Guard, Verdict};
 pub use policies::{Error, Policies, Policy};
+pub use run::NoStore;

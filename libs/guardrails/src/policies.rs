@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::{KeyHasher, Models, UserPath};
+use cachecar_core::{Budget, KeyHasher, UserPath};
 use cachecar_crds::chain::{Enforced, Phase};
 use cachecar_crds::spec::workflows::Workflow;
 use cachecar_crds::{Config, Kind};
+use cachecar_wire::Models;
 use http::HeaderName;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
 use crate::Chain;
 use crate::plan::Plan;
@@ -65,7 +65,6 @@ impl Policies {
         http: reqwest::Client,
     ) -> Result<Self, Error> {
         let limits = config.spec.limits.unwrap_or_default();
-        let room = limits.buffered().max(limits.held_answer()).div_ceil(1024);
         let decisions = opentelemetry::global::meter("cachecar")
             .u64_counter("cachecar.guardrail.decisions")
             .with_description("What guardrail steps did, or in audit mode would have done.")
@@ -77,7 +76,8 @@ impl Policies {
                 http,
                 decisions,
                 longest_held: limits.held_answer(),
-                room_to_hold: Arc::new(Semaphore::new(room)),
+                most_held: limits.buffered().max(limits.held_answer()),
+                held: Budget::default(),
             }),
             steps: BTreeMap::new(),
         };

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use cachecar_core::{ApiError, Models};
+use cachecar_core::{ApiError, Budget, Share};
 use cachecar_crds::chain::Phase;
 use cachecar_crds::chain::spec::BlockAction;
+use cachecar_wire::Models;
 use http::StatusCode;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
-use tokio::sync::Semaphore;
 use tracing::Span;
 
 use crate::plan::{Turn, TurnKind};
@@ -18,16 +18,36 @@ use crate::sieve::{Halt, Pass, Rule};
 use crate::steps::{Objection, Step, Work};
 use crate::vault::{Owner, Vault};
 
-pub const VETO: &str = "guardrail_no_store";
+/// Why a chain keeps an answer out of the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum NoStore {
+    /// It holds one caller's values.
+    #[strum(serialize = "pii_restore")]
+    Restored,
+    /// A webhook said `noStore`.
+    #[strum(serialize = "guardrail_no_store")]
+    Vetoed,
+    #[strum(serialize = "guardrail_skipped")]
+    Skipped,
+    #[strum(serialize = "guardrail_stopped")]
+    Stopped,
+}
 
 /// What the chains of one config share.
 pub struct Services {
     pub models: Arc<dyn Models>,
     pub http: reqwest::Client,
     pub decisions: Counter<u64>,
-    /// The most bytes that one held stream may have, and a permit for each KiB that all may.
+    /// The most bytes that one held stream may have, and that all may.
     pub longest_held: usize,
-    pub room_to_hold: Arc<Semaphore>,
+    pub most_held: usize,
+    pub held: Budget,
+}
+
+impl Services {
+    pub fn share(&self) -> Share {
+        self.held.share(self.most_held)
+    }
 }
 
 /// Why a step could not do its work. The text is for logs and for the app, so it quotes nothing.
@@ -84,7 +104,7 @@ impl Stop {
 pub struct Run {
     pub services: Arc<Services>,
     pub vault: Vault,
-    pub no_store: Arc<OnceLock<&'static str>>,
+    pub no_store: Arc<OnceLock<NoStore>>,
     pub is_vetoed: bool,
     pub warnings: Vec<Arc<Step>>,
     /// A step counts once for each thing that it does, however many texts it does it to.
@@ -106,14 +126,14 @@ impl Run {
         }
     }
 
-    pub fn forbid_storing(&self, reason: &'static str) {
+    pub fn forbid_storing(&self, reason: NoStore) {
         self.no_store.get_or_init(|| reason);
     }
 
     /// A webhook's `noStore`.
     pub fn veto_cache(&mut self) {
         self.is_vetoed = true;
-        self.forbid_storing(VETO);
+        self.forbid_storing(NoStore::Vetoed);
     }
 
     pub fn pass<'a>(&'a mut self, turn: &Turn, rule: &'a Rule, deadline: Instant) -> Pass<'a> {
@@ -186,6 +206,18 @@ impl Run {
         })
     }
 
+    /// For a step that would have to change what the provider has signed, in a stream that can't
+    /// do without it.
+    pub fn block_signed(&mut self, step: &Step) -> Stop {
+        self.count(step, "block");
+        let message = format!(
+            "guardrail step `{}` blocked the answer: it can't edit signed thinking",
+            step.name
+        );
+        let error = ApiError::new(StatusCode::BAD_GATEWAY, "guardrail_blocked", message);
+        error.without_retry().into()
+    }
+
     /// `Ok` if the body may go on without this step.
     pub fn fail(&mut self, step: &Step, fault: Fault) -> Result<(), Stop> {
         if !step.is_audit && !step.may_be_skipped {
@@ -193,7 +225,7 @@ impl Run {
         }
         self.count_fault(step, fault, true);
         if !step.is_audit {
-            self.forbid_storing("guardrail_skipped");
+            self.forbid_storing(NoStore::Skipped);
         }
         Ok(())
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use cachecar_core::{ApiError, Models, Request, UserPath};
+use cachecar_core::{ApiError, Purpose, UserPath};
 use cachecar_crds::chain::Phase;
 use cachecar_crds::{Config, Resources, compile, manifest};
+use cachecar_wire::{Event, Models, Request};
 use serde_json::{Value, json};
 
 use crate::plan::{Turn, TurnKind};
@@ -38,7 +38,13 @@ struct NoModels;
 
 #[async_trait::async_trait]
 impl Models for NoModels {
-    async fn ask(&self, _: Option<&str>, _: Request, _: &Request) -> Result<Bytes, ApiError> {
+    async fn ask(
+        &self,
+        _: Purpose,
+        _: Option<&str>,
+        _: Request,
+        _: &Request,
+    ) -> Result<Event, ApiError> {
         Err(ApiError::invalid("these tests have no judge"))
     }
 }

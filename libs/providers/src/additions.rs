@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::json::{Edits, Kind, Node};
-use cachecar_core::sse::Frame;
-use cachecar_core::{Answer, Body, Key};
+use cachecar_core::Key;
+use cachecar_wire::{Answer, Body};
 use http::StatusCode;
 use memchr::memmem;
 use parking_lot::Mutex;
@@ -16,6 +15,7 @@ use tokio::time::Instant;
 use crate::Target;
 use crate::breakers::{LONGEST_MODEL, MOST_MODELS};
 use crate::fault::Fault;
+use crate::observe::Planned;
 
 const LEFT_OUT_FOR: Duration = Duration::from_mins(10);
 
@@ -39,7 +39,7 @@ impl Addition {
                 ..
             }) => {
                 matches!(status.as_u16(), 400 | 403 | 422)
-                    && memmem::find(&body.to_ascii_lowercase(), word.as_bytes()).is_some()
+                    && memmem::find(&body.bytes().to_ascii_lowercase(), word.as_bytes()).is_some()
             }
             _ => false,
         };
@@ -50,14 +50,16 @@ impl Addition {
                 .any(names),
             // A rate limit would meet the plain request too.
             (Self::CacheObject(_), Ok(answer)) => !matches!(answer.status.as_u16(), 200..300 | 429),
-            (Self::CacheObject(_), Err(fault)) => matches!(fault, Fault::Reported(_)),
+            (Self::CacheObject(_), Err(fault)) => {
+                matches!(fault, Fault::Reported(_) | Fault::Inside(_))
+            }
         }
     }
 
     /// Before the request is sent again without it.
     pub fn withdraw(self, target: &Target, result: &Result<Answer, Fault>) {
         if self != Self::Usage {
-            target.upstream.metrics.plan("withdrawn");
+            target.upstream.metrics.plan(Planned::Withdrawn);
         }
         if let Self::CacheObject(key) = self {
             let status = result
@@ -70,9 +72,9 @@ impl Addition {
 
 /// The additions that each model of a provider has refused, and until when they are left out.
 #[derive(Default)]
-pub struct Refusals(Mutex<HashMap<(Arc<str>, Addition), Instant>>);
+pub struct Unwelcome(Mutex<HashMap<(Arc<str>, Addition), Instant>>);
 
-impl Refusals {
+impl Unwelcome {
     pub fn has(&self, target: &Target, addition: Addition) -> bool {
         let refused = self.0.lock();
         let until = || refused.get(&(target.model().clone(), addition));
@@ -92,33 +94,4 @@ impl Refusals {
             tracing::warn!(%target, ?addition, "the provider refuses an addition; leaving it out");
         }
     }
-}
-
-pub fn asks_for_usage(chat: Node<'_>) -> bool {
-    let asked = chat.at(&["stream_options", "include_usage"]);
-    asked.and_then(Node::as_bool) == Some(true)
-}
-
-/// Makes a chat stream report its usage. False if its options are malformed.
-pub fn ask_for_usage<'a>(chat: Node<'a>, edits: &mut Edits<'a>) -> bool {
-    match chat.get("stream_options") {
-        None => edits.set(chat, "stream_options", r#"{"include_usage":true}"#),
-        Some(options) if options.kind() == Kind::Object => {
-            edits.set(options, "include_usage", "true");
-        }
-        Some(_) => return false,
-    }
-    true
-}
-
-/// Drops the chunk that only reports usage. It has no choices, which would trip an app that did
-/// not ask for it.
-pub fn without_usage(frame: Frame) -> Option<Frame> {
-    let is_usage = |chunk: Node<'_>| {
-        let is_bare = chunk.list("choices").next().is_none() && chunk.get("error").is_none();
-        is_bare && chunk.get("usage").is_some()
-    };
-    let dropped = memmem::find(frame.bytes(), b"_tokens\"").is_some()
-        && matches!(frame.json(), Some(Ok(chunk)) if is_usage(chunk.root()));
-    (!dropped).then_some(frame)
 }

@@ -18,7 +18,7 @@ use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Signer};
 use ring::{digest, hmac};
 
 use self::source::Credentials;
-use crate::client::Client;
+use crate::door::Client;
 use crate::fault::Fault;
 
 /// The time for one call to a source of credentials, and the most that it may answer.

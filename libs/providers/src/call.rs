@@ -3,10 +3,13 @@
 mod exchange;
 mod outgoing;
 
-use cachecar_core::{Answer, ApiError, Request};
+use cachecar_core::ApiError;
+use cachecar_wire::{Answer, Request};
 use http::{HeaderMap, StatusCode};
 
+use crate::door::{Meter, Permit};
 use crate::fault::Fault;
+use crate::observe::Tried;
 use crate::retry::{self, Backoff};
 use crate::upstream::{Credential, Upstream};
 use crate::{Attempt, Target};
@@ -20,36 +23,46 @@ pub struct Call<'a> {
     /// The headers with the caller's credential, if this provider may see it.
     pub caller: Option<&'a HeaderMap>,
     pub is_backup: bool,
+    /// Whether another target is left to try, so that this one's breaker has a say.
+    pub has_alternative: bool,
+    pub meter: &'a Meter,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(target: &'a Target, request: &'a Request) -> Self {
+    pub fn new(target: &'a Target, request: &'a Request, meter: &'a Meter) -> Self {
         Self {
             target,
             request,
             path: request.endpoint.path(),
             caller: None,
             is_backup: false,
+            has_alternative: false,
+            meter,
         }
     }
 
     pub async fn run(self) -> Attempt {
-        match self.prepare().and_then(|it| self.admit().map(|()| it)) {
+        let ready = (self.upstream().permit(self.meter)).and_then(|it| Ok((it, self.prepare()?)));
+        let is_admitted =
+            || !self.has_alternative || self.upstream().breakers.admits(self.target.model());
+        let attempt = match ready {
             // Boxed, so that this large future is not copied into each one that awaits it.
-            Ok(prepared) => Box::pin(self.try_and_retry(&prepared)).await,
-            Err(error) => {
-                self.upstream().metrics.attempt("skipped");
-                Attempt::Skipped(error)
+            Ok((permit, prepared)) if is_admitted() => {
+                return Box::pin(self.try_and_retry(&permit, &prepared)).await;
             }
-        }
+            Ok(_) => Attempt::Resting,
+            Err(error) => Attempt::Skipped(error),
+        };
+        self.upstream().metrics.attempt(Tried::Skipped);
+        attempt
     }
 
-    async fn try_and_retry(&self, prepared: &Prepared<'_>) -> Attempt {
+    async fn try_and_retry(&self, permit: &Permit<'_>, prepared: &Prepared<'_>) -> Attempt {
         let mut backoff = Backoff::new(&self.upstream().settings.failover, &self.request.headers);
         let mut refused = Vec::new();
         let mut outgoing = self.outgoing(prepared, &refused).await;
         let result = loop {
-            let result = self.exchange(prepared, outgoing.body.clone()).await;
+            let result = self.exchange(permit, prepared, &outgoing).await;
             if let Some(addition) = outgoing
                 .additions
                 .iter()
@@ -73,10 +86,10 @@ impl<'a> Call<'a> {
         };
         if result.as_ref().is_ok_and(|it| it.status.is_success()) {
             for addition in refused {
-                self.upstream().refusals.add(self.target, addition);
+                self.upstream().unwelcome.add(self.target, addition);
             }
         }
-        self.conclude(result, outgoing.usage_added)
+        self.conclude(result)
     }
 
     fn upstream(&self) -> &'a Upstream {
@@ -87,17 +100,8 @@ impl<'a> Call<'a> {
         self.path == self.request.endpoint.path()
     }
 
-    fn admit(&self) -> Result<(), ApiError> {
-        if self.upstream().breakers.admits(self.target.model()) {
-            return Ok(());
-        }
-        let message = format!("{} keeps failing, so it is skipped for now", self.target);
-        let status = StatusCode::SERVICE_UNAVAILABLE;
-        Err(ApiError::new(status, "breaker_open", message))
-    }
-
     /// Tells the breaker, and decides whether another target should be tried.
-    fn conclude(&self, result: Result<Answer, Fault>, usage_added: bool) -> Attempt {
+    fn conclude(&self, result: Result<Answer, Fault>) -> Attempt {
         let Self {
             target, request, ..
         } = *self;
@@ -111,7 +115,10 @@ impl<'a> Call<'a> {
             Ok(answer) => answer,
             Err(fault) => {
                 breakers.failed(target, &fault);
-                return Attempt::Failed(fault.to_error(name).to_answer(request.endpoint.api()));
+                return Attempt::Failed(match fault {
+                    Fault::Inside(answer) => *answer,
+                    fault => Answer::error(request.endpoint.api(), &fault.to_error(name)),
+                });
             }
         };
         match answer.status.as_u16() {
@@ -124,16 +131,13 @@ impl<'a> Call<'a> {
             401 | 403 | 404 if self.is_backup => {
                 let message = format!("the backup {target} answered {}", answer.status);
                 let error = ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message);
-                return Attempt::Failed(error.to_answer(request.endpoint.api()));
+                return Attempt::Failed(Answer::error(request.endpoint.api(), &error));
             }
             // It was written for another API, so the next backup may well take it.
             400 if self.is_backup && !self.upstream().speaks(request.endpoint) => {}
             _ => {
                 breakers.succeeded(target.model());
-                return Attempt::Answered {
-                    answer,
-                    usage_added,
-                };
+                return Attempt::Answered(answer);
             }
         }
         Attempt::Failed(answer)

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use cachecar_core::ApiError;
+use cachecar_wire::{Answer, FramingError, LARGEST_EVENT};
 use http::StatusCode;
 
 /// Its text is logged, so it never quotes what a provider said.
@@ -20,6 +21,8 @@ pub enum Fault {
     IdleTimeout(Duration),
     #[error("broke off its answer")]
     Cut,
+    #[error("ended its stream before the answer was complete")]
+    StoppedShort,
     #[error("sent more than {0} bytes in one piece")]
     TooLarge(usize),
     #[error("sent an answer that can't be read: {0}")]
@@ -28,7 +31,10 @@ pub enum Fault {
     Redirect,
     #[error("has no AWS credentials: {0}")]
     NoCredentials(String),
-    /// An error under status 200, with the provider's own words for the app.
+    /// An error under status 200. If no other target answers, the app gets it as it came.
+    #[error("reported an error inside its answer")]
+    Inside(Box<Answer>),
+    /// The same in another dialect, with the provider's own words for the app.
     #[error("reported an error inside its answer")]
     Reported(String),
 }
@@ -46,6 +52,7 @@ impl Fault {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Unreachable(_) => "upstream_unreachable",
+            Self::StoppedShort => "stream_cut",
             _ if self.is_timeout() => "upstream_timeout",
             _ => "upstream_error",
         }
@@ -68,5 +75,14 @@ impl Fault {
             self,
             Self::ConnectTimeout | Self::FirstByteTimeout(_) | Self::IdleTimeout(_)
         )
+    }
+}
+
+impl From<FramingError> for Fault {
+    fn from(error: FramingError) -> Self {
+        match error {
+            FramingError::TooLarge => Self::TooLarge(LARGEST_EVENT),
+            FramingError::Damaged => Self::Unreadable("its event stream is damaged"),
+        }
     }
 }

@@ -3,20 +3,17 @@
 //! Requests go by an allow-list, because a header that reaches a provider can change its answer
 //! and so must be in the cache key.
 
-use cachecar_crds::spec::providers::ProviderType;
+use cachecar_wire::Notes;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::translate::Notes;
 use crate::upstream::{Credential, Upstream, key_header};
 
+/// Azure's.
 pub const API_KEY: HeaderName = name("api-key");
-pub const X_API_KEY: HeaderName = name("x-api-key");
-pub const X_GOOG_API_KEY: HeaderName = name("x-goog-api-key");
-pub const ANTHROPIC_VERSION: HeaderName = name("anthropic-version");
 
 /// Where an app may put its credential.
-pub static CREDENTIALS: [HeaderName; 3] = [AUTHORIZATION, X_API_KEY, API_KEY];
+pub static CREDENTIALS: [HeaderName; 3] = [AUTHORIZATION, name("x-api-key"), API_KEY];
 
 /// These say who is calling and never change an answer, so they are not in the key.
 static DIAGNOSTIC: [HeaderName; 4] = [
@@ -28,31 +25,6 @@ static DIAGNOSTIC: [HeaderName; 4] = [
 
 const fn name(name: &'static str) -> HeaderName {
     HeaderName::from_static(name)
-}
-
-/// The headers that choose a version or a feature of an API.
-pub fn features(kind: ProviderType) -> &'static [HeaderName] {
-    static OPENAI: [HeaderName; 1] = [name("openai-beta")];
-    static ANTHROPIC: [HeaderName; 2] = [ANTHROPIC_VERSION, name("anthropic-beta")];
-    match kind {
-        ProviderType::OpenAi => &OPENAI,
-        ProviderType::Anthropic => &ANTHROPIC,
-        _ => &[],
-    }
-}
-
-/// The headers that name the caller's account. They go only where its credential may.
-pub fn accounts(kind: ProviderType) -> &'static [HeaderName] {
-    static OPENAI: [HeaderName; 2] = [name("openai-organization"), name("openai-project")];
-    static ANTHROPIC: [HeaderName; 2] = [
-        name("anthropic-workspace-id"),
-        name("anthropic-user-profile-id"),
-    ];
-    match kind {
-        ProviderType::OpenAi => &OPENAI,
-        ProviderType::Anthropic => &ANTHROPIC,
-        _ => &[],
-    }
 }
 
 /// Every value of each of `names`, in the order of `names`.
@@ -82,18 +54,14 @@ pub fn outgoing(
     copy(app, &DIAGNOSTIC, &mut headers);
     copy(app, &upstream.keyed_headers, &mut headers);
     if let Some(caller) = caller {
-        copy(caller, upstream.account_headers(), &mut headers);
+        copy(caller, upstream.api().account_headers(), &mut headers);
     }
     match (&upstream.credential, caller) {
         (Credential::Own(name, value) | Credential::Pod(name, value), _) => {
             drop(headers.insert(name, value.clone()))
         }
         (Credential::Callers, Some(caller)) if is_native => {
-            let names = match upstream.kind() {
-                ProviderType::OpenAi => [AUTHORIZATION, API_KEY],
-                _ => [AUTHORIZATION, X_API_KEY],
-            };
-            copy(caller, &names, &mut headers);
+            copy(caller, &upstream.api().credential_headers(), &mut headers);
         }
         (Credential::Callers, Some(caller)) => {
             let provider = &upstream.settings.provider;
@@ -120,7 +88,7 @@ pub fn carry_over(provider: &HeaderMap, notes: &Notes, answer: &mut HeaderMap) {
     if let Some((_, id)) = named(provider, &REQUEST_ID).next() {
         answer.insert("x-request-id", id.clone());
     }
-    let ignored = Vec::from_iter(notes.ignored.iter().copied()).join(", ");
+    let ignored = Vec::from_iter(notes.left_out.iter().cloned()).join(", ");
     if let Some(ignored) = HeaderValue::try_from(ignored)
         .ok()
         .filter(|it| !it.is_empty())

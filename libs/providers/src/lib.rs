@@ -1,15 +1,14 @@
 //! Routing to providers: retries, breakers, translation and prompt-cache planning.
 //!
 //! ```text
-//! Request ─ route ─► Targets;  for each:  translate ─► plan ─► send, retry ─► hold the preamble
+//! Request ─ route ─► Targets;  for each:  translate ─► plan ─► the door, retry ─► hold the preamble
 //! ```
 
 mod additions;
 mod aws;
-mod body;
 mod breakers;
 mod call;
-mod client;
+mod door;
 mod fault;
 mod headers;
 mod observe;
@@ -17,7 +16,6 @@ mod pass_through;
 mod plan;
 mod preamble;
 mod retry;
-mod room;
 mod route;
 mod translate;
 mod upstream;
@@ -25,13 +23,14 @@ mod upstream;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
-use cachecar_core::{Answer, ApiError, Body, Endpoint, Health, Models, Request};
+use cachecar_core::{ApiError, Budget, Health, Purpose, Record};
 use cachecar_crds::Config;
+use cachecar_wire::{Answer, Api, Body, Event, Models, Request};
 use http::StatusCode;
 
-pub use additions::without_usage;
 use call::Call;
+use door::Tab;
+pub use door::{Books, Meter, Pulse};
 pub use route::{Route, Target};
 use upstream::{Settings, Upstream};
 
@@ -39,34 +38,51 @@ use upstream::{Settings, Upstream};
 pub struct Providers {
     upstreams: Vec<Arc<Upstream>>,
     models: HashMap<String, Route>,
+    answers: Budget,
+}
+
+/// Where a target stands among those that a request has left.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub is_first: bool,
+    pub has_alternative: bool,
 }
 
 /// What came of one target.
 pub enum Attempt {
     /// Final: a success, or an error that is the app's own.
-    Answered {
-        answer: Answer,
-        /// The stream reports usage that the app did not ask for. See [`without_usage`].
-        usage_added: bool,
-    },
+    Answered(Answer),
     /// Try the next target. The app gets this if none answers.
     Failed(Answer),
     /// Nothing was sent.
     Skipped(ApiError),
+    /// Nothing was sent, as the target keeps failing and there is another to try.
+    Resting,
 }
 
 impl Providers {
     /// A provider whose settings are those in `previous` keeps its connections and breakers.
-    pub fn new(config: &Config, mut tls: rustls::ClientConfig, previous: Option<&Self>) -> Self {
+    pub fn new(
+        config: &Config,
+        mut tls: rustls::ClientConfig,
+        books: &Books,
+        previous: Option<&Self>,
+    ) -> Self {
         LazyLock::force(&plan::IS_ALLOWED);
         tls.alpn_protocols.clear();
         let tls = Arc::new(tls);
+        let answers = previous.map(|it| it.answers.clone()).unwrap_or_default();
         let upstreams = config.spec.providers.iter().map(|provider| {
             let settings = Settings::new(config, provider);
             let mut kept = previous.iter().flat_map(|previous| &previous.upstreams);
             match kept.find(|upstream| upstream.settings == settings) {
                 Some(upstream) => upstream.clone(),
-                None => Arc::new(Upstream::new(settings, tls.clone())),
+                None => Arc::new(Upstream::new(
+                    settings,
+                    tls.clone(),
+                    books.clone(),
+                    answers.clone(),
+                )),
             }
         });
         let upstreams: Vec<_> = upstreams.collect();
@@ -74,7 +90,11 @@ impl Providers {
         let models = models
             .filter_map(|model| Some((model.name.clone(), Route::of_model(model, &upstreams)?)))
             .collect();
-        Self { upstreams, models }
+        Self {
+            upstreams,
+            models,
+            answers,
+        }
     }
 
     /// A virtual model's targets, or else the first provider that natively speaks the endpoint.
@@ -82,32 +102,41 @@ impl Providers {
         let model = request.model();
         match self.models.get(&*model) {
             Some(route) => Ok(route.clone()),
-            None => Ok(Route::direct(self.native(request.endpoint)?, &model)),
+            None => Ok(Route::direct(self.native(request.endpoint.api())?, &model)),
         }
     }
 
     /// Tries one target. The caller's credential goes along only to the first target's provider.
-    pub async fn send(&self, target: &Target, request: &Request, is_first: bool) -> Attempt {
+    pub async fn send(
+        &self,
+        target: &Target,
+        request: &Request,
+        turn: Turn,
+        meter: &Meter,
+    ) -> Attempt {
+        let Turn {
+            is_first,
+            has_alternative,
+        } = turn;
         let trusted = is_first || target.has_first_provider;
         let call = Call {
             caller: trusted.then_some(&request.headers),
             is_backup: !is_first,
-            ..Call::new(target, request)
+            has_alternative,
+            ..Call::new(target, request, meter)
         };
         call.run().await
     }
 
     /// Sends the request's body to a sibling of its endpoint, such as token counting.
     pub async fn send_to(&self, target: &Target, path: &str, request: &Request) -> Answer {
+        let tab = open_tab(Purpose::App, target, request, request);
         let call = Call {
             path,
             caller: target.has_first_provider.then_some(&request.headers),
-            ..Call::new(target, request)
+            ..Call::new(target, request, &tab.meter)
         };
-        match call.run().await {
-            Attempt::Answered { answer, .. } | Attempt::Failed(answer) => answer,
-            Attempt::Skipped(error) => error.to_answer(request.endpoint.api()),
-        }
+        call.run().await.into_answer(request.endpoint.api())
     }
 
     /// Each provider, which is up unless a breaker of its is open, then each configured target.
@@ -123,13 +152,12 @@ impl Providers {
         providers.chain(targets).collect()
     }
 
-    fn native(&self, endpoint: Endpoint) -> Result<&Arc<Upstream>, ApiError> {
+    fn native(&self, api: Api) -> Result<&Arc<Upstream>, ApiError> {
         let mut upstreams = self.upstreams.iter();
-        upstreams.find(|it| it.speaks(endpoint)).ok_or_else(|| {
-            let kind = upstream::native_type(endpoint).as_str();
+        upstreams.find(|it| it.api() == api).ok_or_else(|| {
             let message = format!(
                 "this request names no model in spec.models, and there is no provider of type \
-                 {kind} to take it"
+                 {api} to take it"
             );
             ApiError::new(StatusCode::NOT_FOUND, "no_provider", message)
         })
@@ -140,10 +168,11 @@ impl Providers {
 impl Models for Providers {
     async fn ask(
         &self,
+        purpose: Purpose,
         provider: Option<&str>,
         request: Request,
         caller: &Request,
-    ) -> Result<Bytes, ApiError> {
+    ) -> Result<Event, ApiError> {
         let failed = |message| ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message);
         let route = match provider {
             None => self.route(&request)?,
@@ -155,19 +184,49 @@ impl Models for Providers {
         let target = route.first();
         let callers_route = self.route(caller);
         let trusted = callers_route.is_ok_and(|it| it.first().provider() == target.provider());
+        let tab = open_tab(purpose, target, &request, caller);
         let call = Call {
             caller: trusted.then_some(&caller.headers),
-            ..Call::new(target, &request)
+            ..Call::new(target, &request, &tab.meter)
         };
         let status = match call.run().await {
-            Attempt::Answered { answer, .. } => match answer.body {
-                Body::Whole(body) if answer.status.is_success() => return Ok(body),
-                _ => answer.status,
-            },
-            Attempt::Failed(answer) => answer.status,
+            Attempt::Answered(Answer {
+                status,
+                body: Body::Whole(body),
+                ..
+            }) if status.is_success() => return Ok(body),
             Attempt::Skipped(error) => return Err(error),
+            attempt => Some(attempt.into_answer(request.endpoint.api()).status)
+                .filter(|it| !it.is_success()),
         };
+        let status = status.unwrap_or(StatusCode::BAD_GATEWAY);
         let error = failed(format!("{target} failed with status {status}"));
         Err(ApiError { status, ..error })
     }
+}
+
+impl Attempt {
+    /// What the app gets if this is the last word.
+    pub fn into_answer(self, api: Api) -> Answer {
+        let error = match self {
+            Self::Answered(answer) | Self::Failed(answer) => return answer,
+            Self::Skipped(error) => error,
+            Self::Resting => {
+                let message = "the target keeps failing, so it was skipped";
+                ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "breaker_open", message)
+            }
+        };
+        Answer::error(api, &error)
+    }
+}
+
+/// For a call that is made on behalf of `caller`.
+fn open_tab(purpose: Purpose, target: &Target, request: &Request, caller: &Request) -> Tab {
+    let endpoint = request.endpoint;
+    let record = Record {
+        user_path: caller.user_path.clone(),
+        session: caller.session.clone(),
+        ..Record::begin(purpose, endpoint.path(), endpoint.dialect().operation())
+    };
+    Tab::open(target, record)
 }

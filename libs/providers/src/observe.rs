@@ -1,18 +1,46 @@
 //! The metrics and the GenAI client span of each try.
 
+mod answer;
+
 use std::sync::Arc;
 
 use cachecar_core::json::Node;
-use cachecar_core::{Endpoint, Request};
 use cachecar_crds::spec::providers::ProviderType;
+use cachecar_wire::{Endpoint, Request};
 use http::uri::Scheme;
-use http::{StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Uri};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
+use opentelemetry::trace::TraceContextExt;
 use tracing::Span;
 use tracing::field::Empty;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+pub use answer::follow;
 
 use crate::Target;
+
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tried {
+    Ok,
+    /// The provider found fault with the request.
+    Rejected,
+    Failed,
+    Skipped,
+}
+
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Planned {
+    Planned,
+    Unsupported,
+    TooShort,
+    CallerDirective,
+    Failed,
+    /// The provider refused the plan, and got the request without it.
+    Withdrawn,
+}
 
 pub struct Metrics {
     provider: KeyValue,
@@ -37,12 +65,12 @@ impl Metrics {
         }
     }
 
-    pub fn attempt(&self, result: &'static str) {
-        self.attempts.add(1, &self.labels(result));
+    pub fn attempt(&self, result: Tried) {
+        self.attempts.add(1, &self.labels(result.into()));
     }
 
-    pub fn plan(&self, result: &'static str) {
-        self.plans.add(1, &self.labels(result));
+    pub fn plan(&self, result: Planned) {
+        self.plans.add(1, &self.labels(result.into()));
     }
 
     fn labels(&self, result: &'static str) -> [KeyValue; 2] {
@@ -50,16 +78,10 @@ impl Metrics {
     }
 }
 
-pub fn span(target: &Target, request: &Request, uri: &Uri) -> Span {
+pub fn span(target: &Target, request: &Request, endpoint: Endpoint, uri: &Uri) -> Span {
     let provider = &target.upstream.settings.provider;
-    let operation = match (request.endpoint, provider.kind) {
-        (Endpoint::Embeddings, _) => "embeddings",
-        (_, ProviderType::Gemini) => "generate_content",
-        (_, ProviderType::SystemOne) => "decide",
-        _ => "chat",
-    };
-    let field = |name| request.fields().get(name);
-    let whole = |name| field(name).and_then(Node::as_u64).map(signed);
+    let operation = endpoint.dialect().operation();
+    let whole = |it: Option<Node<'_>>| it.and_then(Node::as_u64).map(signed);
     let default_port = if uri.scheme() == Some(&Scheme::HTTPS) {
         443
     } else {
@@ -80,12 +102,10 @@ pub fn span(target: &Target, request: &Request, uri: &Uri) -> Span {
         },
         gen_ai.request.model = format!("{:.256}", target.model()),
         gen_ai.request.stream = request.streams(),
-        gen_ai.request.max_tokens = ["max_completion_tokens", "max_output_tokens", "max_tokens"]
-            .into_iter()
-            .find_map(whole),
-        gen_ai.request.temperature = field("temperature").and_then(Node::as_f64),
-        gen_ai.request.top_p = field("top_p").and_then(Node::as_f64),
-        gen_ai.request.seed = whole("seed"),
+        gen_ai.request.max_tokens = whole(request.settings().limit()),
+        gen_ai.request.temperature = request.settings().temperature.and_then(Node::as_f64),
+        gen_ai.request.top_p = request.settings().top_p.and_then(Node::as_f64),
+        gen_ai.request.seed = whole(request.settings().seed),
         server.address = uri.host(),
         server.port = i64::from(uri.port_u16().unwrap_or(default_port)),
         http.response.status_code = Empty,
@@ -99,10 +119,33 @@ pub fn record_error(span: &Span, kind: &str) {
     span.record("otel.status_code", "error");
 }
 
-pub fn record_status(span: &Span, status: StatusCode) {
-    span.record("http.response.status_code", i64::from(status.as_u16()));
-    if !status.is_success() {
-        record_error(span, status.as_str());
+/// Writes the span's W3C trace context. With no trace exporter, `headers` stay as they are.
+pub fn inject(span: &Span, headers: &mut HeaderMap) {
+    if span.is_disabled() {
+        return;
+    }
+    let context = span.context();
+    let exported = context.span();
+    let ids = exported.span_context();
+    if ids.is_valid() {
+        let parent = format!(
+            "00-{}-{}-{:02x}",
+            ids.trace_id(),
+            ids.span_id(),
+            u8::from(ids.is_sampled())
+        );
+        for (name, value) in [
+            ("traceparent", parent),
+            ("tracestate", ids.trace_state().header()),
+        ] {
+            headers.remove(name);
+            if let Some(value) = HeaderValue::try_from(value)
+                .ok()
+                .filter(|it| !it.is_empty())
+            {
+                headers.insert(name, value);
+            }
+        }
     }
 }
 

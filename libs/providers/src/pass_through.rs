@@ -1,19 +1,16 @@
 //! Routes that the gateway does not read: files, batches, audio, the model list and the rest.
 
-use std::sync::Arc;
-
 use axum::body::Body;
-use cachecar_core::{Answer, Api, ApiError, Endpoint};
+use cachecar_core::{ApiError, Record};
+use cachecar_wire::{Answer, Api, Conversation, Event};
+use futures_util::{StreamExt, TryStreamExt};
 use http::header::{self, HeaderName};
-use http::response::Parts;
-use http::{Request, Response};
-use hyper::body::Incoming;
-use percent_encoding::percent_decode_str;
+use http::{Method, Request, Response};
 
-use crate::body::{Chunks, events};
+use crate::door::{Meter, Reply, Tab};
 use crate::fault::Fault;
 use crate::upstream::Upstream;
-use crate::{Providers, headers};
+use crate::{Providers, Route, headers};
 
 /// Nothing here is cached, so these need no place in a key.
 static ABOUT_THE_BODY: [HeaderName; 7] = [
@@ -28,40 +25,38 @@ static ABOUT_THE_BODY: [HeaderName; 7] = [
 
 impl Providers {
     /// Sends a request once to the first provider that natively speaks `api`. Its path starts
-    /// with `/v1/`. Bodies stream both ways.
+    /// with `/v1/`. Bodies stream both ways. Any usage in the answer is counted under `record`.
     pub async fn pass_through(
         &self,
         api: Api,
         request: Request<Body>,
+        record: Record,
     ) -> Result<Response<Body>, ApiError> {
-        let response = self.speaking(api)?.forward(request).await?;
-        Ok(response.map(Body::new))
+        let route = Route::direct(self.native(api)?, "");
+        let tab = Tab::open(route.first(), record);
+        // Reading something again does not cost what making it did.
+        let may_cost = request.method() == Method::POST;
+        let reply = route.first().upstream.forward(request, &tab.meter).await?;
+        Ok(reply.relay(may_cost.then_some(tab)))
     }
 
-    /// [`Self::pass_through`], with the reply read as an answer, for guardrails to check.
-    pub async fn fetch(&self, api: Api, request: Request<Body>) -> Result<Answer, ApiError> {
-        let upstream = self.speaking(api)?;
-        let answer = upstream.read(upstream.forward(request).await?).await;
+    /// Fetches an answer that the provider has kept, for guardrails to check.
+    pub async fn fetch(
+        &self,
+        dialect: &'static dyn Conversation,
+        request: Request<Body>,
+    ) -> Result<Answer, ApiError> {
+        let upstream = self.native(dialect.api())?;
+        let reply = upstream.forward(request, &Meter::default()).await?;
+        let answer = upstream.read(dialect, reply).await;
         answer.map_err(|fault| fault.to_error(&upstream.name))
-    }
-
-    fn speaking(&self, api: Api) -> Result<&Arc<Upstream>, ApiError> {
-        self.native(match api {
-            Api::OpenAi => Endpoint::Chat,
-            Api::Anthropic => Endpoint::Messages,
-        })
     }
 }
 
 impl Upstream {
-    async fn forward(&self, request: Request<Body>) -> Result<Response<Incoming>, ApiError> {
-        self.check_usable()?;
+    async fn forward(&self, request: Request<Body>, meter: &Meter) -> Result<Reply, ApiError> {
+        let permit = self.permit(meter)?;
         let (app, body) = request.into_parts();
-        if climbs(app.uri.path()) {
-            return Err(ApiError::invalid(
-                "the path must have no `.` or `..` segment",
-            ));
-        }
         let mut request = Request::new(body);
         *request.method_mut() = app.method;
         *request.uri_mut() = self.native_uri(app.uri.path(), app.uri.query(), "")?;
@@ -70,45 +65,40 @@ impl Upstream {
         headers::copy(&app.headers, &ABOUT_THE_BODY, outgoing);
 
         let patience = self.settings.failover.first_byte_timeout();
-        let response = tokio::time::timeout(patience, self.client.send(request)).await;
-        let response = response.unwrap_or(Err(Fault::FirstByteTimeout(patience)));
-        let mut response = response.map_err(|fault| fault.to_error(&self.name))?;
-        headers::keep_end_to_end(response.headers_mut());
-        *response.version_mut() = app.version;
-        Ok(response)
+        let reply = tokio::time::timeout(patience, permit.send_body(request, 0)).await;
+        let reply = reply.unwrap_or(Err(Fault::FirstByteTimeout(patience)));
+        let mut reply = reply.map_err(|fault| fault.to_error(&self.name))?;
+        reply.head.version = app.version;
+        Ok(reply)
     }
 
-    async fn read(&self, response: Response<Incoming>) -> Result<Answer, Fault> {
-        let (
-            Parts {
-                status,
-                mut headers,
-                ..
-            },
-            body,
-        ) = response.into_parts();
-        if status.is_redirection() {
-            return Err(Fault::Redirect);
-        }
-        let idle = self.settings.failover.idle_timeout();
-        let chunks = Chunks::new(&mut headers, body, idle)?.begun();
-        let kind = headers.get(header::CONTENT_TYPE);
-        let body = if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            cachecar_core::Body::Events(events(chunks.frames(), self.name.clone()))
+    async fn read(
+        &self,
+        dialect: &'static dyn Conversation,
+        reply: Reply,
+    ) -> Result<Answer, Fault> {
+        let kind = reply.head.headers.get(header::CONTENT_TYPE);
+        let (head, body) = if kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"))
+        {
+            let (head, events) = reply.events(dialect)?;
+            let provider = self.name.clone();
+            let events = events.map_err(move |fault| fault.to_error(&provider));
+            (head, cachecar_wire::Body::Events(events.boxed()))
         } else {
-            cachecar_core::Body::Whole(chunks.whole(None, self.settings.largest_answer).await?)
+            let idle = self.settings.failover.idle_timeout();
+            let begun = tokio::time::timeout(idle, reply.begin()).await;
+            let (head, begun) = begun.map_err(|_| Fault::IdleTimeout(idle))??;
+            let decode = |it| match head.status.is_success() {
+                true => dialect.decode(it),
+                false => Event::plain(it),
+            };
+            let whole = begun.whole(decode).await?;
+            (head, cachecar_wire::Body::Whole(whole))
         };
         Ok(Answer {
-            status,
-            headers,
+            status: head.status,
+            headers: head.headers,
             body,
         })
     }
-}
-
-/// Whether a server could resolve the path to another route, with the provider's key attached.
-fn climbs(path: &str) -> bool {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let mut segments = decoded.split(['/', '\\', ';']);
-    segments.any(|segment| matches!(segment, "." | ".."))
 }

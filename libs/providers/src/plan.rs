@@ -6,20 +6,20 @@
 mod gemini;
 mod models;
 mod openai;
-mod prompt;
 
 use std::sync::LazyLock;
 
+use cachecar_core::Key;
 use cachecar_core::json::{Edits, Node};
-use cachecar_core::{Endpoint, Key, Request};
 use cachecar_crds::spec::providers::ProviderType;
+use cachecar_wire::{Conversation, Directive, Endpoint, Place, Prompt, Request, has_directive};
 use http::HeaderMap;
 
 pub use gemini::Objects;
 pub use models::Support;
-use prompt::Prompt;
 
 use crate::Target;
+use crate::observe::Planned;
 
 const VARIABLE: &str = "PROVIDER_PROMPT_CACHE_PLANNER_ENABLED";
 
@@ -44,8 +44,9 @@ pub struct Planner<'a> {
     /// As the app sent it.
     pub request: &'a Request,
     /// As the provider will get it.
+    pub endpoint: Endpoint,
     pub body: Node<'a>,
-    /// See [`crate::translate::Notes`].
+    /// See [`cachecar_wire::Notes`].
     pub last_message_at: Option<usize>,
 }
 
@@ -65,62 +66,77 @@ impl<'a> Planner<'a> {
     ) -> Option<Plan> {
         let upstream = &self.target.upstream;
         let is_on = *IS_ALLOWED && upstream.settings.prompt_cache.enabled();
-        if !is_on || !self.request.endpoint.generates() {
-            return None;
-        }
-        let plan = self.decide(edits, headers).await;
+        let dialect = self.endpoint.conversation().filter(|_| is_on)?;
+        let plan = self.decide(dialect, edits, headers).await;
         upstream
             .metrics
-            .plan(plan.as_ref().map_or_else(|why| *why, |_| "planned"));
+            .plan(plan.as_ref().map_or_else(|why| *why, |_| Planned::Planned));
         plan.ok()
     }
 
-    /// The error is why there is no plan, as a metric's label.
     async fn decide(
         &self,
+        dialect: &dyn Conversation,
         edits: &mut Edits<'a>,
         headers: impl Fn() -> HeaderMap,
-    ) -> Result<Plan, &'static str> {
-        let support = Support::of(self.target).ok_or("unsupported")?;
-        let prompt = Prompt::of(self.request);
-        if !support.is_reached_by(prompt.prefix_size()) {
-            return Err("too_short");
+    ) -> Result<Plan, Planned> {
+        let support = Support::of(self.target).ok_or(Planned::Unsupported)?;
+        // All but the last message is what the next call is likely to start with too.
+        let stable = |it: Prompt<'_>| size(prefix(&it, it.turns.len().saturating_sub(1)));
+        let may_reach = support.is_reached_by(self.request.body.bytes().len());
+        if !may_reach || !support.is_reached_by(self.request.prompt().map_or(0, stable)) {
+            return Err(Planned::TooShort);
         }
-        if prompt::has_directive(self.request.fields()) {
-            return Err("caller_directive");
+        if has_directive(self.request.fields()) {
+            return Err(Planned::CallerDirective);
         }
         match self.target.upstream.kind() {
-            ProviderType::OpenAi => {
-                let is_chat = self.request.endpoint == Endpoint::Chat;
-                openai::plan(self.target, &prompt, support, is_chat, edits);
-            }
-            ProviderType::Anthropic => {
-                edits.set(self.body, "cache_control", r#"{"type":"ephemeral"}"#)
-            }
-            ProviderType::Bedrock => self.add_cache_point(edits).ok_or("too_short")?,
+            ProviderType::OpenAi => openai::plan(self.target, dialect, self.body, support, edits),
+            ProviderType::Anthropic => _ = dialect.direct(self.body, Directive::Automatic, edits),
+            ProviderType::Bedrock => self
+                .add_cache_point(dialect, edits)
+                .ok_or(Planned::TooShort)?,
             ProviderType::Gemini => {
-                let planned = gemini::plan(self.target, self.body, support, headers(), edits);
+                let planned = gemini::plan(
+                    self.target,
+                    self.request,
+                    self.body,
+                    support,
+                    headers(),
+                    edits,
+                );
                 return Box::pin(planned).await.map(Plan::Object);
             }
-            ProviderType::SystemOne => return Err("unsupported"),
+            ProviderType::SystemOne => return Err(Planned::Unsupported),
         }
         Ok(Plan::Directives)
     }
 
     /// After the last block that precedes the app's last message.
-    fn add_cache_point(&self, edits: &mut Edits<'a>) -> Option<()> {
-        const POINT: &str = r#"{"cachePoint":{"type":"default"}}"#;
-        let messages: Vec<_> = self.body.list("messages").collect();
-        let (last, earlier) = messages.split_last()?;
-        if let Some(index) = self.last_message_at {
-            edits.insert_before(last.list("content").nth(index)?, POINT);
-            return Some(());
-        }
-        // Nova takes no cache point among tools.
-        let is_claude = self.target.model().contains("claude");
-        let tools = self.body.at(&["toolConfig", "tools"]).filter(|_| is_claude);
-        let content = earlier.last().and_then(|message| message.get("content"));
-        edits.append(content.or(self.body.get("system")).or(tools)?, POINT);
-        Some(())
+    fn add_cache_point(&self, dialect: &dyn Conversation, edits: &mut Edits<'a>) -> Option<()> {
+        let prompt = dialect.read(self.body);
+        let (last, earlier) = prompt.turns.split_last()?;
+        let place = match (self.last_message_at, earlier.last()) {
+            (Some(index), _) => Place::Block(last, last.blocks.get(index - 1)?),
+            (None, Some(turn)) => Place::Block(turn, turn.blocks.last()?),
+            // Nova takes no cache point among tools.
+            _ => Place::Tool(
+                prompt
+                    .tools
+                    .last()
+                    .filter(|_| self.target.model().contains("claude"))?,
+            ),
+        };
+        dialect.mark(place, edits).then_some(())
     }
+}
+
+/// The tools, and this many turns.
+fn prefix<'a>(prompt: &Prompt<'a>, turns: usize) -> impl Iterator<Item = Node<'a>> {
+    let turns = prompt.turns.iter().take(turns).map(|it| it.node);
+    prompt.tools.iter().map(|it| it.node).chain(turns)
+}
+
+fn size<'a>(nodes: impl IntoIterator<Item = Node<'a>>) -> usize {
+    nodes.into_iter().map(|node| node.raw().len()).sum()
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cachecar_core::{Health, Request};
+use cachecar_core::{Health, Record};
 use cachecar_crds::spec::providers::Model;
+use cachecar_wire::Request;
 
 use crate::headers;
 use crate::upstream::{Credential, Upstream};
@@ -79,6 +80,18 @@ impl Target {
         &self.model
     }
 
+    /// Whether a request that leans on the first target's state could be understood here.
+    pub fn has_first_provider(&self) -> bool {
+        self.has_first_provider
+    }
+
+    /// Names this target in a call's record.
+    pub fn describe(&self, record: &mut Record) {
+        record.model = self.model.clone();
+        record.provider = self.provider().clone();
+        record.provider_type = self.provider_type();
+    }
+
     /// The parts of the cache key that this target decides when it is the first.
     pub fn key_parts(&self, request: &Request, write: &mut impl FnMut(&str, &[u8])) {
         let upstream = &*self.upstream;
@@ -97,7 +110,7 @@ impl Target {
                 }
             }
         }
-        for names in [upstream.account_headers(), &upstream.keyed_headers] {
+        for names in [upstream.api().account_headers(), &upstream.keyed_headers] {
             for (name, value) in headers::named(&request.headers, names) {
                 write(name.as_str(), value.as_bytes());
             }

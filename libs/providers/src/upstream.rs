@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{ApiError, Endpoint};
+use cachecar_core::{ApiError, Budget};
 use cachecar_crds::Config;
 use cachecar_crds::spec::providers::{Failover, PromptCache, Provider, ProviderType};
 use cachecar_crds::value::{Secret, SecretRef};
-use http::header::AUTHORIZATION;
+use cachecar_wire::{Api, Endpoint};
 use http::{HeaderName, HeaderValue, StatusCode, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
-use crate::additions::Refusals;
+use crate::additions::Unwelcome;
 use crate::aws::{self, Aws};
 use crate::breakers::Breakers;
-use crate::client::Client;
+use crate::door::{Books, Door};
 use crate::headers;
 use crate::observe::Metrics;
 use crate::plan::Objects;
@@ -55,9 +54,9 @@ pub struct Upstream {
     pub credential: Credential,
     /// The app's headers that are forwarded and can change an answer.
     pub keyed_headers: Vec<HeaderName>,
-    pub client: Client,
+    pub door: Door,
     pub breakers: Breakers,
-    pub refusals: Refusals,
+    pub unwelcome: Unwelcome,
     pub objects: Objects,
     pub metrics: Metrics,
 }
@@ -73,10 +72,15 @@ pub enum Credential {
 }
 
 impl Upstream {
-    pub fn new(settings: Settings, tls: Arc<rustls::ClientConfig>) -> Self {
+    pub fn new(
+        settings: Settings,
+        tls: Arc<rustls::ClientConfig>,
+        books: Books,
+        answers: Budget,
+    ) -> Self {
         let provider = &settings.provider;
         let name: Arc<str> = provider.name.as_str().into();
-        let client = Client::new(tls, settings.failover.connect_timeout());
+        let connect = settings.failover.connect_timeout();
         let credential = match (&provider.api_key, &settings.api_key) {
             (None, _) if let Some(region) = &provider.region => {
                 let key = aws::variable("AWS_BEARER_TOKEN_BEDROCK");
@@ -94,14 +98,14 @@ impl Upstream {
         };
         let extra = provider.forward_headers.iter();
         let extra = extra.filter_map(|name| name.parse().ok());
-        let built_in = headers::features(provider.kind).iter().cloned();
+        let built_in = api_of(provider.kind).feature_headers().iter().cloned();
         Self {
             base_url: base_url(provider),
             credential,
             keyed_headers: built_in.chain(extra).collect(),
-            client,
+            door: Door::new(tls, connect, books, answers),
             breakers: Breakers::new(settings.failover.breaker.unwrap_or_default()),
-            refusals: Refusals::default(),
+            unwelcome: Unwelcome::default(),
             objects: Objects::default(),
             metrics: Metrics::new(&name),
             name,
@@ -113,8 +117,12 @@ impl Upstream {
         self.settings.provider.kind
     }
 
+    pub fn api(&self) -> Api {
+        api_of(self.kind())
+    }
+
     pub fn speaks(&self, endpoint: Endpoint) -> bool {
-        self.kind() == native_type(endpoint)
+        self.api() == endpoint.api()
     }
 
     pub fn is_usable(&self) -> bool {
@@ -130,10 +138,6 @@ impl Upstream {
         Err(ApiError::new(status, "provider_disabled", message))
     }
 
-    pub fn account_headers(&self) -> &'static [HeaderName] {
-        headers::accounts(self.kind())
-    }
-
     /// Where this provider serves one of its API's own paths, which start with `/v1/`.
     pub fn native_uri(
         &self,
@@ -147,7 +151,7 @@ impl Upstream {
         let path = path.strip_prefix("/v1").unwrap_or(path);
         match (&self.settings.provider.azure, path) {
             (Some(_), "/chat/completions" | "/embeddings") => {
-                let deployment = segment(model)?;
+                let deployment = Endpoint::segment(model)?;
                 self.uri(&format!("/openai/deployments/{deployment}{path}"), query)
             }
             (Some(_), _) => self.uri(&format!("/openai{path}"), query),
@@ -173,32 +177,23 @@ impl Upstream {
     }
 }
 
-pub fn native_type(endpoint: Endpoint) -> ProviderType {
-    match endpoint {
-        Endpoint::Chat | Endpoint::Responses | Endpoint::Embeddings => ProviderType::OpenAi,
-        Endpoint::Messages => ProviderType::Anthropic,
-        _ => ProviderType::SystemOne,
+fn api_of(kind: ProviderType) -> Api {
+    match kind {
+        ProviderType::OpenAi => Api::OpenAi,
+        ProviderType::Anthropic => Api::Anthropic,
+        ProviderType::Bedrock => Api::Bedrock,
+        ProviderType::Gemini => Api::Gemini,
+        ProviderType::SystemOne => Api::SystemOne,
     }
-}
-
-/// A model's name as exactly one segment of a path.
-pub fn segment(model: &str) -> Result<PercentEncode<'_>, ApiError> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    if matches!(model, "" | "." | "..") {
-        return Err(ApiError::invalid("`model` is not a model's name").with_param("model"));
-    }
-    Ok(utf8_percent_encode(model, RESERVED))
 }
 
 /// The header in which a provider takes an API key.
 pub fn key_header(provider: &Provider, key: &str) -> Option<(HeaderName, HeaderValue)> {
     // A key that was saved from an editor ends in a newline, and may start with a byte-order mark.
     let key = key.trim_start_matches('\u{feff}').trim();
-    let (name, scheme) = match provider.kind {
-        ProviderType::Anthropic => (headers::X_API_KEY, ""),
-        ProviderType::Gemini => (headers::X_GOOG_API_KEY, ""),
-        _ if provider.azure.is_some() => (headers::API_KEY, ""),
-        _ => (AUTHORIZATION, "Bearer "),
+    let (name, scheme) = match provider.azure {
+        Some(_) => (headers::API_KEY, ""),
+        None => api_of(provider.kind).key_header(),
     };
     let mut value = HeaderValue::try_from([scheme, key].concat()).ok()?;
     value.set_sensitive(true);

@@ -8,9 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::{Breaker, Health, Key, Models, Request};
+use cachecar_core::{Breaker, Health, Key};
 use cachecar_crds::Config;
 use cachecar_crds::spec::semantic::Semantic;
+use cachecar_wire::{Models, Request};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use quick_cache::sync::Cache;

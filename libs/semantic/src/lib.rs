@@ -19,10 +19,10 @@ mod verifier;
 use std::path::Path;
 use std::sync::Arc;
 
-use cachecar_core::summary::{Ending, Summary};
-use cachecar_core::{ApiError, Endpoint, Entry, Health, Key, KeyHasher, Models, Request};
+use cachecar_core::{ApiError, Entry, Health, Key, KeyHasher};
 use cachecar_crds::Config;
 use cachecar_crds::value::TierMode;
+use cachecar_wire::{Ending, Endpoint, Models, Request, Summary};
 use tracing::Instrument;
 
 pub use shadow::report_shadow;
@@ -91,7 +91,7 @@ impl Semantic {
         Some(Self {
             mode: spec.mode.unwrap_or_default(),
             threshold: spec.threshold(),
-            ignored: [&config.spec.ignore_fields[..], &["model".into()]].concat(),
+            ignored: [&config.spec.ignore_fields[..], &[Request::MODEL.into()]].concat(),
             embedder,
             store,
         })
@@ -127,14 +127,13 @@ impl Semantic {
         usable: &(dyn Fn(&Entry) -> bool + Sync),
     ) -> Result<Lookup, &'static str> {
         let question = Question::of(request)?;
-        let (system, earlier) = instructions_of(request);
-        if !instructions::allow_rewording(&system, &earlier) {
+        if !instructions::allow_rewording(&question.system, &question.earlier) {
             return Err("wording_matters");
         }
         let mut partition = KeyHasher::default();
         let embedder = self.embedder.identity()?;
         partition.part(FORMAT).part(context.0).part(embedder);
-        question.hash_the_rest(&self.ignored, &mut partition)?;
+        question.hash_the_rest(&self.ignored, &mut partition);
         let partition = partition.finish();
 
         // With the store down, a vector would be paid for and never used.
@@ -179,7 +178,7 @@ impl Semantic {
         if let Some(withheld) = &pending.withheld {
             // Serving would have stored nothing, and shadow mode measures what serving would do.
             report_shadow("semantic", pending.endpoint, withheld, &entry);
-        } else if summary.ending == Ending::Complete && !summary.calls_tools {
+        } else if summary.ending() == Ending::Complete && !summary.calls_tools {
             let point = pending.point;
             self.store.put(Record { point, entry });
         }
@@ -188,31 +187,4 @@ impl Semantic {
     pub fn health(&self) -> Vec<Health> {
         vec![self.embedder.health(), self.store.health()]
     }
-}
-
-/// The system prompt, and the turns before the last of the user's.
-fn instructions_of(request: &Request) -> (String, String) {
-    use cachecar_core::json::Node;
-
-    fn text(content: Option<Node<'_>>) -> String {
-        let parts = content.into_iter().flat_map(Node::items);
-        let texts = content
-            .into_iter()
-            .chain(parts.filter_map(|it| it.get("text")));
-        texts
-            .filter_map(Node::as_str)
-            .collect::<Vec<_>>()
-            .join("\n")
-    }
-    let fields = request.fields();
-    let mut system = vec![text(fields.get("system").or(fields.get("instructions")))];
-    let mut earlier = Vec::new();
-    for turn in fields.list("messages").chain(fields.list("input")) {
-        match turn.text("role").as_deref() {
-            Some("system" | "developer") => system.push(text(turn.get("content"))),
-            _ => earlier.push(text(turn.get("content"))),
-        }
-    }
-    earlier.pop();
-    (system.join("\n"), earlier.join("\n"))
 }

@@ -1,7 +1,8 @@
 //! Splits a request into its question, which may be reworded, and the rest, which may not.
 
-use cachecar_core::json::{Edits, Kind, Node, Order, write_canonical};
-use cachecar_core::{Endpoint, KeyHasher, Request};
+use cachecar_core::KeyHasher;
+use cachecar_core::json::Node;
+use cachecar_wire::{Request, Role, Turn};
 
 /// In bytes. It is within the window of common remote embedders, and bounds the verifier's work.
 const LONGEST: usize = 2048;
@@ -9,6 +10,9 @@ const LONGEST: usize = 2048;
 /// The text of the last user message.
 pub struct Question<'a> {
     pub text: String,
+    /// The system prompt, and the text of the turns before the question.
+    pub system: String,
+    pub earlier: String,
     request: &'a Request,
     /// The strings in the body that make up `text`.
     sources: Vec<Node<'a>>,
@@ -17,26 +21,21 @@ pub struct Question<'a> {
 impl<'a> Question<'a> {
     /// The error says why this request is not for the semantic tier.
     pub fn of(request: &'a Request) -> Result<Self, &'static str> {
-        let fields = request.fields();
-        let turns = match request.endpoint {
-            Endpoint::Chat | Endpoint::Messages => fields.get("messages"),
-            Endpoint::Responses if fields.get("store").and_then(Node::as_bool) == Some(false) => {
-                fields.get("input")
-            }
-            // The replayed id would open another prompt's conversation.
-            Endpoint::Responses => return Err("stored_response"),
-            _ => return Err("unsupported_endpoint"),
-        };
-        let sources = match turns.ok_or("no_question")? {
-            input if input.kind() == Kind::String => vec![input],
-            turns => last_user_text(turns)?,
-        };
+        let prompt = request.prompt().ok_or("unsupported_endpoint")?;
+        // The replayed id would open another prompt's conversation.
+        if prompt.settings.is_stored {
+            return Err("stored_response");
+        }
+        let at = last_user_turn(&prompt.turns)?;
+        let sources: Vec<_> = prompt.turns[at].texts().collect();
+        let earlier = prompt.turns[..at]
+            .iter()
+            .filter(|it| it.role != Role::System);
         // An escape takes at most six bytes for one.
         if sources.iter().map(|node| node.raw().len()).sum::<usize>() > 6 * LONGEST {
             return Err("too_long");
         }
-        let texts: Vec<_> = sources.iter().filter_map(|node| node.as_str()).collect();
-        let text = texts.join("\n");
+        let text = join(sources.iter().copied());
         if text.len() > LONGEST {
             return Err("too_long");
         }
@@ -46,58 +45,31 @@ impl<'a> Question<'a> {
         }
         Ok(Self {
             text,
+            system: join(prompt.system_texts()),
+            earlier: join(earlier.flat_map(Turn::texts)),
             request,
             sources,
         })
     }
 
-    /// Hashes the body with the question blanked, so that whatever else it holds must match.
-    pub fn hash_the_rest(
-        &self,
-        ignored: &[String],
-        hasher: &mut KeyHasher,
-    ) -> Result<(), &'static str> {
-        let mut edits = Edits::new(&self.request.body);
-        for &source in &self.sources {
-            edits.replace(source, r#""""#);
-        }
-        let rest = edits.into_json().map_err(|_| "no_question")?;
-        let mut write = |piece: &[u8]| hasher.tail(piece);
-        write_canonical(rest.root(), Order::Generation, ignored, &mut write);
-        Ok(())
+    /// Hashes the body without the question, so that whatever else it holds must match.
+    pub fn hash_the_rest(&self, ignored: &[String], hasher: &mut KeyHasher) {
+        let mut left_out = self.request.spots_of(ignored);
+        left_out.extend(self.sources.iter().map(|it| it.spot()));
+        (self.request).write_canonical(left_out, &mut |piece| hasher.tail(piece));
     }
 }
 
-fn last_user_text(turns: Node<'_>) -> Result<Vec<Node<'_>>, &'static str> {
-    let has_role = |turn: Node<'_>, role| turn.get("role").is_some_and(|it| it.is(role));
-    let turns: Vec<_> = turns.items().collect();
-    let since_answer = turns.iter().rev().copied();
-    let mut since_answer = since_answer.take_while(|&turn| !has_role(turn, "assistant"));
-    if since_answer.clone().any(carries_tool_result) {
+fn last_user_turn(turns: &[Turn<'_>]) -> Result<usize, &'static str> {
+    let answer = turns.iter().rposition(|it| it.role == Role::Assistant);
+    let start = answer.map_or(0, |at| at + 1);
+    if turns[start..].iter().any(Turn::has_tool_result) {
         return Err("tool_turn");
     }
-    let content = since_answer
-        .find(|&turn| has_role(turn, "user"))
-        .and_then(|turn| turn.get("content"))
-        .ok_or("no_question")?;
-    if content.kind() == Kind::String {
-        return Ok(vec![content]);
-    }
-    let is_text =
-        |part: &Node<'_>| matches!(part.text("type").as_deref(), Some("text" | "input_text"));
-    let texts = content.items().filter(is_text);
-    let texts = texts.filter_map(|part| part.get("text"));
-    Ok(texts.filter(|text| text.kind() == Kind::String).collect())
+    let found = turns[start..].iter().rposition(|it| it.role == Role::User);
+    found.map(|at| start + at).ok_or("no_question")
 }
 
-fn carries_tool_result(turn: Node<'_>) -> bool {
-    // In the Responses API, every item but a message belongs to some tool's exchange.
-    let is_item = turn.get("type").is_some_and(|kind| !kind.is("message"));
-    let is_result = |part: Node<'_>| {
-        part.text("type")
-            .is_some_and(|it| it.ends_with("tool_result"))
-    };
-    is_item
-        || matches!(turn.text("role").as_deref(), Some("tool" | "function"))
-        || turn.list("content").any(is_result)
+fn join<'a>(texts: impl Iterator<Item = Node<'a>>) -> String {
+    Vec::from_iter(texts.filter_map(Node::as_str)).join("\n")
 }

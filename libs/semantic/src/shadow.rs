@@ -2,34 +2,10 @@
 
 use std::collections::HashMap;
 
-use cachecar_core::json::{Json, Kind, Node};
-use cachecar_core::{Endpoint, Entry, sse};
+use cachecar_core::Entry;
+use cachecar_wire::{Decoder, Endpoint, Event, PartKind};
 
 use crate::metrics;
-
-/// Members that hold what a model wrote, in any of the three APIs.
-const WRITTEN: [&str; 6] = [
-    "content",
-    "text",
-    "delta",
-    "arguments",
-    "partial_json",
-    "input",
-];
-/// Members that differ from call to call, or that repeat the request or the stream so far.
-const INCIDENTAL: [&str; 11] = [
-    "id",
-    "type",
-    "role",
-    "created",
-    "usage",
-    "signature",
-    "thinking",
-    "reasoning",
-    "reasoning_content",
-    "instructions",
-    "tools",
-];
 
 /// Counts a hit that was held back, and how close the two answers were.
 pub fn report_shadow(tier: &'static str, endpoint: Endpoint, stored: &Entry, fresh: &Entry) {
@@ -38,44 +14,16 @@ pub fn report_shadow(tier: &'static str, endpoint: Endpoint, stored: &Entry, fre
     tracing::debug!(tier, similarity, stored = %stored.key, fresh = %fresh.key, "shadow hit");
 }
 
+/// What the model wrote, without its thinking. An answer that is no conversation's counts whole.
 fn text(endpoint: Endpoint, entry: &Entry) -> String {
-    let mut text = String::new();
-    if !entry.streamed {
-        let Ok(json) = Json::parse(entry.body.clone()) else {
-            return String::from_utf8_lossy(&entry.body).into_owned();
-        };
-        match json.root().get("output") {
-            Some(output) if endpoint == Endpoint::Responses => gather(output, false, &mut text),
-            _ => gather(json.root(), !endpoint.generates(), &mut text),
-        }
-        return text;
-    }
-    for json in sse::frames(&entry.body).filter_map(|frame| frame.json()?.ok()) {
-        // Other events of a Responses or Messages stream repeat what the deltas say.
-        let root = json.root();
-        if let Some(delta) = root.get("choices").or(root.get("delta")) {
-            gather(delta, delta.kind() == Kind::String, &mut text);
-        }
-    }
-    text
-}
-
-fn gather(node: Node<'_>, is_written: bool, text: &mut String) {
-    match node.kind() {
-        Kind::String if is_written => text.extend(node.as_str()),
-        Kind::Number | Kind::Bool if is_written => {
-            text.extend([" ", &String::from_utf8_lossy(node.raw()), " "]);
-        }
-        Kind::Array => node.items().for_each(|item| gather(item, is_written, text)),
-        _ => {
-            for (name, value) in node.members() {
-                let is_among = |names: &[&str]| names.iter().any(|known| name.is(known));
-                if !is_among(&INCIDENTAL) {
-                    gather(value, is_written || is_among(&WRITTEN), text);
-                }
-            }
-        }
-    }
+    let events = match endpoint.conversation() {
+        None => return String::from_utf8_lossy(&entry.body).into_owned(),
+        Some(dialect) if entry.streamed => Decoder::all(dialect, &entry.body),
+        Some(dialect) => vec![dialect.decode(entry.body.clone())],
+    };
+    let deltas = events.iter().flat_map(Event::deltas);
+    let said = deltas.filter(|it| !matches!(it.part.kind, PartKind::Thinking | PartKind::Aside));
+    said.map(|it| it.text.as_str()).collect()
 }
 
 /// The share of words that two texts have in common: the F1 score of ROUGE-1.

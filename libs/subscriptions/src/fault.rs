@@ -3,7 +3,8 @@
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
-use cachecar_core::{Api, ApiError, Body};
+use cachecar_core::ApiError;
+use cachecar_wire::Api;
 
 use crate::fetch::FetchError;
 use crate::nodes::BadBody;
@@ -69,17 +70,13 @@ impl Fault {
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
         let (status, code) = self.class();
-        let answer = ApiError::new(status, code, self.to_string()).to_answer(Api::OpenAi);
-        let Body::Whole(body) = answer.body else {
-            unreachable!("an error is not a stream");
-        };
+        let body = Api::OpenAi.error_body(&ApiError::new(status, code, self.to_string()));
         let retry = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "30")]);
         (
             status,
             [(CACHE_CONTROL, "no-store")],
             retry,
-            answer.headers,
-            body,
+            axum::Json(body),
         )
             .into_response()
     }

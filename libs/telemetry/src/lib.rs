@@ -1,6 +1,5 @@
 //! Traces, metrics and logs for the sidecar and the operator.
 
-mod answers;
 mod export;
 mod logs;
 mod metrics;
@@ -17,12 +16,11 @@ use opentelemetry_sdk::error::OTelSdkError;
 use tracing::subscriber::SetGlobalDefaultError;
 use tracing_subscriber::layer::SubscriberExt;
 
-pub use crate::answers::trace_answer;
 use crate::export::Export;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
 pub use crate::stderr::flush_logs;
-pub use crate::traces::{inject_trace, request_span};
+pub use crate::traces::request_span;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,11 +1,11 @@
-//! The span of a request, and the trace context on its way in and out.
+//! The span of a request, and the trace context on its way in.
 
 use cachecar_core::Record;
 use http::HeaderMap;
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Status, TraceContextExt};
-use opentelemetry_http::{HeaderExtractor, HeaderInjector};
+use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -37,20 +37,6 @@ pub fn request_span(route: &'static str, headers: &HeaderMap) -> Span {
         let _ = span.set_parent(parent);
     }
     span
-}
-
-/// Writes the current span's `traceparent`. With no trace exporter, `headers` stay as they are.
-pub fn inject_trace(headers: &mut HeaderMap) {
-    let context = Span::current().context();
-    if context.span().span_context().is_valid() {
-        TraceContextPropagator::new().inject_context(&context, &mut HeaderInjector(headers));
-        if headers
-            .get("tracestate")
-            .is_some_and(|state| state.is_empty())
-        {
-            headers.remove("tracestate");
-        }
-    }
 }
 
 pub fn close(record: &Record, span: &Span) {
@@ -110,14 +96,14 @@ fn closing_attributes(record: &Record) -> impl Iterator<Item = KeyValue> {
     .flatten()
 }
 
-pub fn text(key: &'static str, text: &str) -> Option<KeyValue> {
+fn text(key: &'static str, text: &str) -> Option<KeyValue> {
     (!text.is_empty()).then(|| KeyValue::new(key, clip(text)))
 }
 
-pub fn clip(text: &str) -> String {
+fn clip(text: &str) -> String {
     text[..text.floor_char_boundary(LONGEST_ATTRIBUTE)].to_owned()
 }
 
-pub fn count(key: &'static str, count: u64) -> Option<KeyValue> {
+fn count(key: &'static str, count: u64) -> Option<KeyValue> {
     Some(KeyValue::new(key, i64::try_from(count).ok()?))
 }

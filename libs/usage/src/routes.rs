@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bytes::Bytes;
 use cachecar_core::{ApiError, UserPath};
+use cachecar_wire::Api;
 use jiff::Timestamp;
 use serde::Serializer;
 use serde_json::{Value, json};
@@ -209,9 +210,5 @@ fn unavailable(cause: impl std::fmt::Display) -> ApiError {
 }
 
 fn refusal(error: &ApiError) -> Response {
-    let answer = error.to_answer(cachecar_core::Api::OpenAi);
-    let cachecar_core::Body::Whole(body) = answer.body else {
-        return answer.status.into_response();
-    };
-    (answer.status, answer.headers, body).into_response()
+    (error.status, axum::Json(Api::OpenAi.error_body(error))).into_response()
 }

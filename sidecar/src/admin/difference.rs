@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cachecar_core::json::{Kind, Node, Order, write_canonical};
+use cachecar_core::json::{Canonical, Kind, Node};
 use cachecar_core::{Key, KeyHasher};
 
 const MOST_NAMED: usize = 20;
@@ -53,6 +53,6 @@ fn compare(path: &str, pair: [Option<Node<'_>>; 2], ignored: &[String], found: &
 
 fn digest(value: Node<'_>) -> Key {
     let mut hasher = KeyHasher::default();
-    write_canonical(value, Order::Free, &[], &mut |piece| hasher.tail(piece));
+    Canonical::default().write(value, &mut |piece| hasher.tail(piece));
     hasher.finish()
 }

@@ -10,15 +10,16 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::State;
 use bytes::Bytes;
-use cachecar_core::{ApiError, Endpoint, Key, Outcome, Request};
+use cachecar_core::{ApiError, Key, Outcome};
+use cachecar_wire::{Address, Request, chat};
 use http::{HeaderMap, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Failure, difference, parse};
-use crate::app::{Address, caller};
+use crate::app::caller;
 use crate::gateway::{Gateway, Loaded};
-use crate::pipeline::{Call, Refusal, lookup};
+use crate::pipeline::{Call, TurnedAway, lookup};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -90,7 +91,7 @@ pub async fn route(
 impl Example {
     fn into_request(self, gateway: &Gateway) -> Result<Request, ApiError> {
         let bad = |what| ApiError::invalid(format!("`{what}` is malformed")).with_param(what);
-        let path = self.path.as_deref().unwrap_or(Endpoint::Chat.path());
+        let path = self.path.as_deref().unwrap_or(chat::ENDPOINT.path());
         let uri: Uri = path.parse().map_err(|_| bad("path"))?;
         let headers = self.headers.iter();
         let headers = headers.map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
@@ -106,7 +107,7 @@ impl Example {
 
 async fn explain(loaded: &Loaded, call: &Call) -> Result<Explanation, ApiError> {
     let (outcome, reason, hit) = match (call.bypass, lookup::peek(loaded, call).await?) {
-        (Some(reason), _) => (Outcome::Bypass, reason, None),
+        (Some(reason), _) => (Outcome::Bypass, reason.as_str(), None),
         (None, Ok(hit)) => (hit.outcome(), hit.source, Some(hit)),
         (None, Err(reason)) => (Outcome::Miss, reason, None),
     };
@@ -132,13 +133,13 @@ async fn explain(loaded: &Loaded, call: &Call) -> Result<Explanation, ApiError> 
     })
 }
 
-fn refused(refusal: Refusal) -> Explanation {
+fn refused(refusal: TurnedAway) -> Explanation {
     Explanation {
         outcome: Outcome::Refused.as_str().into(),
         reason: refusal.reason().into(),
         message: match refusal {
-            Refusal::Error(error) => Some(error.message),
-            Refusal::FixedAnswer(_) => None,
+            TurnedAway::Error(error) => Some(error.message),
+            TurnedAway::FixedAnswer(_) => None,
         },
         ..Explanation::default()
     }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cachecar_core::ApiError;
+use cachecar_core::{ApiError, Budget, Share};
 use cachecar_crds::spec::limits::Limits;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
@@ -14,7 +14,6 @@ use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
 use super::spool::Spool;
-use crate::budget::{Budget, Held};
 
 /// How long an upload may stand still while it holds a part of the budget.
 const STALL: Duration = Duration::from_secs(30);
@@ -29,9 +28,9 @@ pub async fn read(
     headers: &mut HeaderMap,
     limits: &Limits,
     budget: &Budget,
-) -> Result<(Bytes, Held), ApiError> {
+) -> Result<(Bytes, Share), ApiError> {
     let mut meter = Meter {
-        held: budget.hold(limits.buffered()),
+        held: budget.share(limits.buffered()),
         limit: limits.request_body(),
     };
     let received = match receive(&mut body, &mut meter).await {
@@ -103,7 +102,7 @@ fn decompress(coding: &[u8], packed: &[u8], meter: &mut Meter) -> Result<Bytes, 
 }
 
 struct Meter {
-    held: Held,
+    held: Share,
     limit: usize,
 }
 
@@ -129,7 +128,7 @@ impl Meter {
     }
 }
 
-pub fn count(held: &mut Held, bytes: usize) -> Result<(), ApiError> {
+pub fn count(held: &mut Share, bytes: usize) -> Result<(), ApiError> {
     held.grow(bytes).then_some(()).ok_or_else(full)
 }
 

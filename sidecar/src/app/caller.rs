@@ -1,7 +1,8 @@
 //! Who is calling, as the app's headers say.
 
 use bytes::Bytes;
-use cachecar_core::{ApiError, Endpoint, Request, UserPath};
+use cachecar_core::{ApiError, UserPath};
+use cachecar_wire::{Endpoint, Request};
 use http::{HeaderMap, HeaderName, StatusCode, Uri};
 
 use crate::gateway::Gateway;
@@ -19,6 +20,7 @@ pub fn request(
 ) -> Result<Request, ApiError> {
     Ok(Request {
         user_path: user_path(gateway, &headers)?,
+        session: session(&headers)?,
         query: uri.query().map(Into::into),
         headers,
         ..Request::parse(endpoint, body)?

@@ -4,16 +4,16 @@
 //! it, so only those that can be checked, or that carry no text, are served.
 
 use axum::body::Body;
-use bytes::Bytes;
-use cachecar_core::json::Json;
-use cachecar_core::{Answer, Api, ApiError, Endpoint, Request};
+use cachecar_core::{ApiError, Purpose, Record};
 use cachecar_guardrails::Prompted;
+use cachecar_wire::{
+    Answer, Api, Endpoint, Event, Request, could_climb, is_within, messages, responses,
+};
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
-use super::address::{could_climb, is_within, resembles_an_endpoint};
 use super::{body, caller};
 use crate::Response;
 use crate::gateway::{Gateway, Loaded};
@@ -36,16 +36,16 @@ fn route(api: Api, method: &Method, path: &str, unguarded: Option<&[String]>) ->
     match (api, method, &segments[..], unguarded) {
         (_, &Method::GET, ["usage"], _) => Route::Usage,
         (Api::Anthropic, &Method::POST, ["messages", "count_tokens"], _) => {
-            Route::CountTokens(Endpoint::Messages)
+            Route::CountTokens(messages::ENDPOINT)
         }
         (Api::OpenAi, &Method::POST, ["responses", "input_tokens"], _) => {
-            Route::CountTokens(Endpoint::Responses)
+            Route::CountTokens(responses::ENDPOINT)
         }
         (.., None) => Route::PassThrough,
         (Api::OpenAi, &Method::GET, ["responses", _], _)
         | (Api::OpenAi, &Method::POST, ["responses", _, "cancel"], _) => Route::StoredResponse,
         (_, &Method::GET, ["models", ..], _) => Route::ModelList,
-        (_, &Method::POST, ..) if resembles_an_endpoint(path) => Route::Closed,
+        (_, &Method::POST, ..) if Endpoint::resembles_one(path) => Route::Closed,
         (.., Some(open)) if open.iter().any(|route| is_within(path, route)) => Route::PassThrough,
         _ => Route::Closed,
     }
@@ -59,7 +59,7 @@ pub async fn serve(
 ) -> Result<Response, ApiError> {
     if could_climb(path) {
         return Err(ApiError::invalid(
-            "the path holds `..`, `\\` or an escaped `%`",
+            "the path holds a `.` or `..` segment, `\\` or an escaped `%`",
         ));
     }
     let loaded = gateway.loaded()?;
@@ -74,7 +74,7 @@ pub async fn serve(
         Route::Usage => {
             let subtree = caller::user_path(gateway, &head.headers)?;
             let usage = gateway.ledger.own_usage(&subtree, head.uri.query()).await?;
-            respond::plain(Answer::json(StatusCode::OK, usage), None)
+            respond::plain(Answer::json(StatusCode::OK, Event::plain(usage)), None)
         }
         Route::CountTokens(endpoint) => respond::plain(
             count_tokens(gateway, &loaded, endpoint, head, body).await?,
@@ -82,12 +82,12 @@ pub async fn serve(
         ),
         Route::StoredResponse => {
             let answer = stored_response(gateway, &loaded, head).await?;
-            respond::plain(answer, Some(Endpoint::Responses))
+            respond::plain(answer, Some(responses::ENDPOINT))
         }
-        Route::ModelList => loaded.providers.pass_through(api, bodiless(head)).await?,
+        Route::ModelList => pass_through(gateway, &loaded, api, bodiless(head)).await?,
         Route::PassThrough => {
             let request = http::Request::from_parts(head, Body::new(body));
-            loaded.providers.pass_through(api, request).await?
+            pass_through(gateway, &loaded, api, request).await?
         }
         Route::Closed => {
             let message = "a guardrail chain is in force and can't check this route; \
@@ -100,6 +100,21 @@ pub async fn serve(
         }
     };
     Ok(respond::bypassed(response, "route"))
+}
+
+async fn pass_through(
+    gateway: &Gateway,
+    loaded: &Loaded,
+    api: Api,
+    request: http::Request<Body>,
+) -> Result<Response, ApiError> {
+    let record = Record {
+        user_path: caller::user_path(gateway, request.headers())?,
+        session: caller::session(request.headers())?,
+        // Callers choose paths freely, so none can be a metric's label.
+        ..Record::begin(Purpose::App, "other", "other")
+    };
+    loaded.providers.pass_through(api, request, record).await
 }
 
 /// Counts the tokens of the prompt that the provider would really get.
@@ -146,13 +161,16 @@ async fn stored_response(
 ) -> Result<Answer, ApiError> {
     head.headers.remove(ACCEPT_ENCODING);
     let request = Request {
-        endpoint: Endpoint::Responses,
         query: head.uri.query().map(Into::into),
         headers: head.headers.clone(),
         user_path: caller::user_path(gateway, &head.headers)?,
-        body: Json::parse(Bytes::from_static(b"{}")).expect("an empty object is JSON"),
+        session: caller::session(&head.headers)?,
+        ..Request::unchecked(responses::ENDPOINT, "{}")?
     };
-    let mut answer = loaded.providers.fetch(Api::OpenAi, bodiless(head)).await?;
+    let mut answer = loaded
+        .providers
+        .fetch(responses::DIALECT, bodiless(head))
+        .await?;
     for chain in loaded.policies.chains_for(&request.user_path) {
         answer = chain.fetched(&request, answer).await;
     }

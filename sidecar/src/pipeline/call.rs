@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use cachecar_core::json::Json;
-use cachecar_core::{Answer, ApiError, Key, Request};
+use cachecar_core::{ApiError, Key};
 use cachecar_guardrails::{Guard, Policy, Prompted};
 use cachecar_providers::Route;
+use cachecar_wire::{Answer, Reliance, Request};
 
-use super::bypass::{self, CacheControl};
+use super::bypass::{Bypass, CacheControl};
 use crate::gateway::Loaded;
 
 pub struct Call {
@@ -19,8 +20,8 @@ pub struct Call {
     /// The hash of every part of the key but the body.
     pub context: Key,
     pub key: Key,
-    /// Why neither tier is read or written.
-    pub bypass: Option<&'static str>,
+    pub bypass: Option<Bypass>,
+    pub reliance: Option<Reliance>,
     pub uses_exact: bool,
     pub uses_semantic: bool,
     /// The life of the entry that this call may write.
@@ -30,7 +31,7 @@ pub struct Call {
 }
 
 /// The gateway's own answer, given before any lookup.
-pub enum Refusal {
+pub enum TurnedAway {
     Error(ApiError),
     FixedAnswer(Answer),
 }
@@ -40,7 +41,7 @@ impl Call {
     pub async fn prepare(
         loaded: &Loaded,
         request: Request,
-    ) -> Result<(Self, Option<Guard>), Refusal> {
+    ) -> Result<(Self, Option<Guard>), TurnedAway> {
         let route = loaded.providers.route(&request)?;
         let policy = policy(loaded, &request, &route);
         let has_backup = route.targets().len() > 1;
@@ -49,22 +50,24 @@ impl Call {
             None => (request, None),
             Some(chain) => match Box::pin(chain.prompt(request)).await? {
                 Prompted::Continue(request, guard) => (request, Some(guard)),
-                Prompted::Respond(answer) => return Err(Refusal::FixedAnswer(answer)),
+                Prompted::Respond(answer) => return Err(TurnedAway::FixedAnswer(answer)),
             },
         };
 
         let control = CacheControl::of(&request.headers);
         let uses_semantic = policy.semantic && loaded.semantic.is_some();
+        let reliance = request.reliance(route.first().model());
         let bypass = (control.bypass)
-            .or_else(|| (!policy.exact && !uses_semantic).then_some("workflow"))
-            .or_else(|| guard.as_ref()?.bypass())
-            .or_else(|| bypass::unsafe_to_replay(&request, route.first().model()));
+            .or_else(|| (!policy.exact && !uses_semantic).then_some(Bypass::Workflow))
+            .or_else(|| guard.as_ref()?.bypass().map(Bypass::Guardrail))
+            .or(reliance.map(Bypass::Relies));
         let ttl = policy.ttl.unwrap_or(loaded.exact.ttl());
         let context = loaded.key_rules.context(&request, route.first(), policy);
         let call = Self {
             key: loaded.key_rules.body(&context, &request),
             context,
             bypass,
+            reliance,
             uses_exact: policy.exact && bypass.is_none(),
             uses_semantic: uses_semantic && bypass.is_none(),
             ttl,
@@ -87,7 +90,7 @@ fn policy<'a>(loaded: &'a Loaded, request: &Request, route: &Route) -> &'a Polic
     (loaded.policies).resolve(&request.user_path, target.provider(), models)
 }
 
-impl Refusal {
+impl TurnedAway {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Error(error) => error.code,
@@ -96,7 +99,7 @@ impl Refusal {
     }
 }
 
-impl From<ApiError> for Refusal {
+impl From<ApiError> for TurnedAway {
     fn from(error: ApiError) -> Self {
         Self::Error(error)
     }

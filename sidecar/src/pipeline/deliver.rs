@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use cachecar_core::sse::{self, Frame};
-use cachecar_core::summary::{Ending, Reader, Summary};
-use cachecar_core::{Answer, Body, Broken, Entry, Events, Key};
+use cachecar_core::{Entry, Key, Share};
 use cachecar_guardrails::Verdict;
+use cachecar_providers::Meter;
+use cachecar_wire::{Answer, Body, Broken, Event, Events, Summary};
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
 
 use super::dispatch::Sent;
 use super::lookup::{COALESCED, Hit, Miss};
-use super::meter::Meter;
 use super::storable::{Facts, NotStored};
 use super::{Call, Report, respond};
 use crate::Response;
-use crate::budget::Held;
 use crate::gateway::Loaded;
 
 pub struct Delivery {
@@ -30,6 +28,8 @@ pub struct Delivery {
     uses_exact: bool,
     purge_epoch: u64,
     facts: Facts,
+    /// Of what the app has got, for an edit can break what was whole.
+    summary: Summary,
     meter: Meter,
     verdicts: Vec<Verdict>,
     report: Report,
@@ -42,17 +42,20 @@ impl Delivery {
         sent: &Sent<'_>,
         miss: Box<Miss>,
         verdicts: Vec<Verdict>,
+        meter: Meter,
         report: Report,
     ) -> Self {
         let ignored = loaded.key_rules.ignored();
         Self {
-            facts: Facts::new(&call.request, ignored, &sent.answer, sent.is_backup),
+            facts: Facts::new(call, ignored, &sent.answer, sent.is_backup),
+            summary: Summary::new(call.request.endpoint.dialect())
+                .wanting_json(call.request.settings().wants_json()),
             miss: call.bypass.is_none().then_some(miss),
             key: call.key,
             ttl: call.ttl,
             uses_exact: call.uses_exact,
             purge_epoch: sent.purge_epoch,
-            meter: sent.meter.clone(),
+            meter,
             loaded,
             verdicts,
             report,
@@ -60,12 +63,14 @@ impl Delivery {
     }
 
     pub async fn hand_over(mut self, answer: Answer) -> Response {
-        if let Err(reason) = self.facts.allow_storing() {
+        if let Err(reason) = self.facts.allow_recording() {
             self.give_up(reason);
         }
         let mut headers = answer.headers;
         let body = match answer.body {
-            Body::Whole(body) => {
+            Body::Whole(whole) => {
+                self.summary.read(&whole);
+                let body = whole.into_bytes();
                 if body.len() > self.loaded.limits.stored_answer() {
                     self.give_up(NotStored::TooLarge);
                 }
@@ -78,7 +83,7 @@ impl Delivery {
                 respond::describe_miss(&mut headers, &self.report.record, &self.key);
                 let endpoint = self.report.endpoint;
                 let waiters = self.miss.as_deref().map(Miss::waiters).unwrap_or_default();
-                respond::event_body(waiters.keep(Relay::start(events, self)), endpoint)
+                respond::event_body(waiters.keep(Relay::start(events, self)), Some(endpoint))
             }
         };
         respond::assemble(answer.status, headers, body)
@@ -96,34 +101,17 @@ impl Delivery {
         if self.miss.is_none() {
             return;
         }
-        let summary = self.meter.summary();
-        let mut ending = summary.as_ref().map_or(Ending::Cut, |it| it.ending);
-        if !self.verdicts.is_empty() {
-            // An edit can break what was whole, such as the JSON of tool arguments.
-            ending = ending.max(self.ending_of(body, streamed));
-        }
-        self.facts.ending = Some(ending);
-        self.facts.veto = self.verdicts.iter().find_map(Verdict::no_store);
-        if let Err(reason) = self.facts.allow_storing() {
+        let veto = self.verdicts.iter().find_map(Verdict::no_store);
+        if let Err(reason) = self.facts.allow_storing(veto, &self.summary) {
             return self.give_up(reason);
         }
-        if let (Some(miss), Some(summary)) = (self.miss.take(), summary) {
+        if let Some(miss) = self.miss.take() {
             let span =
                 tracing::info_span!(target: "cachecar::trace", parent: &self.report.span, "store");
             let entry = self.entry(body, streamed);
-            self.store(*miss, entry, &summary).instrument(span).await;
+            self.store(*miss, entry).instrument(span).await;
             self.report.record.key = Some(self.key);
         }
-    }
-
-    fn ending_of(&self, body: &Bytes, streamed: bool) -> Ending {
-        let endpoint = self.report.endpoint;
-        if !streamed {
-            return Summary::of_body(endpoint, body).ending;
-        }
-        let mut reader = Reader::new(endpoint);
-        sse::frames(body).for_each(|frame| reader.frame(&frame));
-        reader.finish().ending
     }
 
     fn entry(&self, body: &Bytes, streamed: bool) -> Arc<Entry> {
@@ -141,14 +129,14 @@ impl Delivery {
         })
     }
 
-    async fn store(&self, miss: Miss, entry: Arc<Entry>, summary: &Summary) {
+    async fn store(&self, miss: Miss, entry: Arc<Entry>) {
         if let Some(stored) = miss.shadowed {
             // A tier that served would have kept its entry, so this one does too.
             let endpoint = self.report.endpoint;
             return cachecar_semantic::report_shadow("exact", endpoint, &stored, &entry);
         }
         if let (Some(semantic), Some(pending)) = (&self.loaded.semantic, miss.semantic) {
-            semantic.store(pending, entry.clone(), summary);
+            semantic.store(pending, entry.clone(), &self.summary);
         }
         if self.uses_exact {
             self.loaded.exact.put(entry.clone(), miss.lease).await;
@@ -169,7 +157,7 @@ impl Drop for Delivery {
 struct Relay {
     events: Events,
     delivery: Delivery,
-    recording: Option<(Vec<u8>, Held)>,
+    recording: Option<(Vec<u8>, Share)>,
     /// The first frame should not wait for the work on those that came with it.
     should_flush: bool,
 }
@@ -177,7 +165,7 @@ struct Relay {
 impl Relay {
     fn start(events: Events, delivery: Delivery) -> Events {
         let room = delivery.loaded.limits.buffered();
-        let held = delivery.report.recordings().hold(room);
+        let held = delivery.report.recordings().share(room);
         let relay = Self {
             events,
             recording: Some((Vec::new(), held)),
@@ -192,8 +180,8 @@ impl Relay {
         stream::unfold(Some(relay), next).flatten().fuse().boxed()
     }
 
-    /// The next frame or, once the provider has finished, all that are left.
-    async fn next(&mut self) -> (Vec<Result<Frame, Broken>>, bool) {
+    /// The next event or, from the last one on, all that are left.
+    async fn next(&mut self) -> (Vec<Result<Event, Broken>>, bool) {
         if std::mem::take(&mut self.should_flush) {
             // The server flushes when the body has nothing for it.
             tokio::task::yield_now().await;
@@ -202,7 +190,7 @@ impl Relay {
         let mut status = http::StatusCode::OK;
         while let Some(item) = self.events.next().await {
             match &item {
-                Ok(frame) => self.record(frame),
+                Ok(event) => self.record(event),
                 Err(error) => {
                     status = error.status;
                     let veto = self.delivery.verdicts.iter().find_map(Verdict::no_store);
@@ -214,7 +202,7 @@ impl Relay {
             if !status.is_success() {
                 break;
             }
-            if self.delivery.meter.summary().is_none() {
+            if !self.delivery.summary.is_closed {
                 return (items, false);
             }
         }
@@ -225,14 +213,15 @@ impl Relay {
         (items, true)
     }
 
-    fn record(&mut self, frame: &Frame) {
+    fn record(&mut self, event: &Event) {
+        self.delivery.summary.read(event);
         self.should_flush = self.delivery.report.record.first_chunk.is_none();
         self.delivery.report.chunk_sent();
         let (Some((bytes, held)), Some(_)) = (&mut self.recording, &self.delivery.miss) else {
             self.recording = None;
             return;
         };
-        let frame = frame.bytes();
+        let frame = event.bytes();
         if bytes.len() + frame.len() > self.delivery.loaded.limits.stored_answer() {
             self.delivery.give_up(NotStored::TooLarge);
         } else if held.grow(frame.len()) {

@@ -1,11 +1,12 @@
 //! Failover: tries a route's targets in order until one answers.
 
-use cachecar_core::{Answer, Request};
+use std::collections::VecDeque;
+
 use cachecar_guardrails::{Chain, Guard, Prompted};
-use cachecar_providers::{Attempt, Target};
+use cachecar_providers::{Attempt, Meter, Target, Turn};
+use cachecar_wire::{Answer, Request};
 
 use super::Call;
-use super::meter::Meter;
 use crate::gateway::Loaded;
 
 pub struct Sent<'a> {
@@ -15,49 +16,66 @@ pub struct Sent<'a> {
     pub is_backup: bool,
     /// The last purge that was known before any target was asked.
     pub purge_epoch: u64,
-    pub meter: Meter,
     /// Those of a backup's own chains, in the order in which their prompt steps ran.
     pub guards: Vec<Guard>,
 }
 
-pub async fn send<'a>(loaded: &Loaded, call: &'a Call) -> Sent<'a> {
+/// A breaker only picks between targets: one that rests goes to the back, and is tried if no
+/// other answers.
+pub async fn send<'a>(loaded: &Loaded, call: &'a Call, meter: &Meter) -> Sent<'a> {
     let purge_epoch = loaded.exact.epoch();
-    let mut target = call.route.first();
-    let mut attempt = loaded.providers.send(target, &call.request, true).await;
-    let (mut is_backup, mut guards) = (false, Vec::new());
-    for backup in &call.route.targets()[1..] {
-        if matches!(attempt, Attempt::Answered { .. }) {
-            break;
-        }
-        match Box::pin(try_backup(loaded, call, backup)).await {
+    let targets = call.route.targets();
+    let is_bound = call.reliance.is_some_and(|it| it.binds_to_provider());
+    let may_serve = |&place: &usize| !is_bound || targets[place].has_first_provider();
+    let mut queue: VecDeque<_> = (0..targets.len())
+        .filter(may_serve)
+        .map(|it| (it, false))
+        .collect();
+    let mut last = (0, Attempt::Resting, Vec::new());
+    while let Some((place, has_rested)) = queue.pop_front() {
+        let turn = Turn {
+            is_first: place == 0,
+            has_alternative: !has_rested && !queue.is_empty(),
+        };
+        let (attempt, guards) = match place {
+            0 => (
+                loaded
+                    .providers
+                    .send(&targets[0], &call.request, turn, meter)
+                    .await,
+                Vec::new(),
+            ),
+            _ => Box::pin(try_backup(loaded, call, &targets[place], turn, meter)).await,
+        };
+        match attempt {
+            Attempt::Resting => queue.push_back((place, true)),
             // That a backup was not tried tells the app less than the failure before it.
-            (Attempt::Skipped(_), _) => {}
-            tried => (target, is_backup, (attempt, guards)) = (backup, true, tried),
+            Attempt::Skipped(_) if place > 0 => {}
+            Attempt::Answered(_) => {
+                last = (place, attempt, guards);
+                break;
+            }
+            Attempt::Failed(_) | Attempt::Skipped(_) => last = (place, attempt, guards),
         }
     }
-
-    let endpoint = call.request.endpoint;
-    let (answer, usage_added) = match attempt {
-        Attempt::Answered {
-            answer,
-            usage_added,
-        } => (answer, usage_added),
-        Attempt::Failed(answer) => (answer, false),
-        Attempt::Skipped(error) => (error.to_answer(endpoint.api()), false),
-    };
-    let (answer, meter) = Meter::attach(answer, endpoint, usage_added);
+    let (place, attempt, guards) = last;
     Sent {
-        answer,
-        target,
-        is_backup,
+        answer: attempt.into_answer(call.request.endpoint.api()),
+        target: &targets[place],
+        is_backup: place > 0,
         purge_epoch,
-        meter,
         guards,
     }
 }
 
 /// Failover is no way round a guardrail, so a backup's own chains run on top of the request's.
-async fn try_backup(loaded: &Loaded, call: &Call, backup: &Target) -> (Attempt, Vec<Guard>) {
+async fn try_backup(
+    loaded: &Loaded,
+    call: &Call,
+    backup: &Target,
+    turn: Turn,
+    meter: &Meter,
+) -> (Attempt, Vec<Guard>) {
     let mut request: Request = call.request.clone();
     let mut guards = Vec::new();
     for chain in further_chains(loaded, call, backup) {
@@ -67,23 +85,17 @@ async fn try_backup(loaded: &Loaded, call: &Call, backup: &Target) -> (Attempt, 
                 request = checked;
                 guards.push(guard);
             }
-            Ok(Prompted::Respond(answer)) => {
-                let usage_added = false;
-                return (
-                    Attempt::Answered {
-                        answer,
-                        usage_added,
-                    },
-                    guards,
-                );
-            }
+            Ok(Prompted::Respond(answer)) => return (Attempt::Answered(answer), guards),
             Err(error) => {
-                let answer = error.to_answer(call.request.endpoint.api());
+                let answer = Answer::error(call.request.endpoint.api(), &error);
                 return (Attempt::Failed(answer), guards);
             }
         }
     }
-    (loaded.providers.send(backup, &request, false).await, guards)
+    (
+        loaded.providers.send(backup, &request, turn, meter).await,
+        guards,
+    )
 }
 
 /// The chains that the backup gets when it is named directly, and by this virtual name, apart from

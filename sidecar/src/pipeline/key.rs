@@ -1,13 +1,13 @@
 //! The exact key: a hash of all that could change an answer, or whose answer it is.
 
-use cachecar_core::json::{Order, write_canonical};
-use cachecar_core::{Key, KeyHasher, Request};
+use cachecar_core::{Key, KeyHasher};
 use cachecar_crds::{Config, Scope};
 use cachecar_guardrails::Policy;
 use cachecar_providers::Target;
+use cachecar_wire::Request;
 
 /// Changes when equal parts no longer mean an equal answer. Older entries then go unread.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 
 /// What one config puts into every key, and leaves out.
 pub struct KeyRules {
@@ -22,7 +22,7 @@ impl KeyRules {
         let mut ignored = config.spec.ignore_fields.clone();
         ignored.sort();
         ignored.dedup();
-        ignored.push("model".into());
+        ignored.push(Request::MODEL.into());
         Self {
             salt: config.spec.salt.clone().unwrap_or_default(),
             scope: config.scope.clone(),
@@ -81,16 +81,9 @@ impl KeyRules {
 
     /// Adds the canonical body to `context`.
     pub fn body(&self, context: &Key, request: &Request) -> Key {
-        let order = match request.endpoint {
-            endpoint if endpoint.generates() => Order::Generation,
-            endpoint if endpoint.is_system_one() => Order::SystemOne,
-            _ => Order::Free,
-        };
         let mut hasher = KeyHasher::default();
         hasher.part(context.0);
-        write_canonical(request.body.root(), order, &self.ignored, &mut |piece| {
-            hasher.tail(piece);
-        });
+        request.write_canonical(request.spots_of(&self.ignored), &mut |it| hasher.tail(it));
         hasher.finish()
     }
 }

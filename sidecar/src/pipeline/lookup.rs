@@ -10,6 +10,7 @@ use cachecar_semantic::{Lookup, Pending};
 use tracing::{Instrument, info_span};
 
 use super::Call;
+use super::bypass::Bypass;
 use super::flight::{Joined, Lead, Waiters};
 use crate::gateway::Loaded;
 
@@ -100,7 +101,7 @@ async fn stored(loaded: &Loaded, call: &Call) -> Found {
             Err(reason) => (reason, None),
         }
     } else {
-        (call.bypass.unwrap_or(ABSENT), None)
+        (call.bypass.map_or(ABSENT, Bypass::as_str), None)
     };
     Found::Miss(Box::new(Miss {
         reason,

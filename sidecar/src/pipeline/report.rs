@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use cachecar_core::{Endpoint, Outcome, Purpose, Record, Request};
+use cachecar_core::{Budget, Outcome, Purpose, Record};
 use cachecar_guardrails::Guard;
-use cachecar_providers::Target;
+use cachecar_providers::{Meter, Target};
+use cachecar_wire::{Answer, Endpoint, Request};
 use http::{HeaderMap, StatusCode};
 use tracing::Span;
 
-use super::dispatch::Sent;
 use super::lookup::{Hit, Miss};
-use super::meter::Meter;
-use super::{Call, Refusal, respond};
+use super::{Call, TurnedAway, respond};
 use crate::Response;
-use crate::budget::Budget;
 use crate::gateway::{Gateway, Loaded};
 
 pub struct Report {
@@ -35,7 +33,11 @@ impl Report {
         headers: &HeaderMap,
     ) -> Self {
         Self {
-            record: Record::begin(Purpose::App, endpoint.path(), endpoint.operation()),
+            record: Record::begin(
+                Purpose::App,
+                endpoint.path(),
+                endpoint.dialect().operation(),
+            ),
             endpoint,
             span: cachecar_telemetry::request_span(endpoint.path(), headers),
             began: Instant::now(),
@@ -51,20 +53,19 @@ impl Report {
 
     pub(super) fn parsed(&mut self, request: &Request) {
         self.record.user_path = request.user_path.clone();
+        self.record.session = request.session.clone();
         self.record.streamed = request.streams();
     }
 
     pub(super) fn routed(&mut self, target: &Target) {
-        self.record.model = target.model().clone();
-        self.record.provider = target.provider().clone();
-        self.record.provider_type = target.provider_type();
+        target.describe(&mut self.record);
     }
 
-    pub fn refused(mut self, refusal: Refusal) -> Response {
+    pub fn refused(mut self, refusal: TurnedAway) -> Response {
         let (endpoint, reason) = (self.endpoint, refusal.reason());
         let answer = match refusal {
-            Refusal::Error(error) => error.to_answer(endpoint.api()),
-            Refusal::FixedAnswer(answer) => answer,
+            TurnedAway::Error(error) => Answer::error(endpoint.api(), &error),
+            TurnedAway::FixedAnswer(answer) => answer,
         };
         self.record.reason = reason;
         self.ended(answer.status);
@@ -87,17 +88,14 @@ impl Report {
         response
     }
 
-    pub(super) fn missed(&mut self, call: &Call, miss: &Miss) {
+    /// Returns the meter for the calls that will now be made.
+    pub(super) fn missed(&mut self, call: &Call, miss: &Miss) -> Meter {
         self.record.reason = miss.reason;
         self.record.outcome = match call.bypass {
             Some(_) => Outcome::Bypass,
             None => Outcome::Miss,
         };
-    }
-
-    pub(super) fn sent(&mut self, sent: &Sent<'_>) {
-        self.routed(sent.target);
-        self.meter = Some(sent.meter.clone());
+        self.meter.insert(Meter::default()).clone()
     }
 
     pub(super) fn chunk_sent(&mut self) {
@@ -111,13 +109,11 @@ impl Report {
 
 impl Drop for Report {
     fn drop(&mut self) {
-        let record = &mut self.record;
+        let mut record = self.record.clone();
         record.duration = self.began.elapsed();
-        if let Some(meter) = &self.meter {
-            record.tokens = meter.tokens();
+        for side in self.meter.iter().flat_map(|it| it.bill(&mut record)) {
+            self.gateway.account(&self.loaded, side, &Span::none());
         }
-        record.cost = (self.loaded.prices).cost(&record.provider, &record.model, &record.tokens);
-        self.gateway.telemetry.record(record, &self.span);
-        self.gateway.ledger.record(record.clone());
+        self.gateway.account(&self.loaded, record, &self.span);
     }
 }

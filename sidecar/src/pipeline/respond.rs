@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::time::SystemTime;
 
 use axum::body::Body;
-use cachecar_core::sse::Frame;
-use cachecar_core::{Answer, Api, ApiError, Broken, Endpoint, Key, Outcome, Record};
+use cachecar_core::{ApiError, Key, Outcome, Record};
+use cachecar_wire::{Answer, Api, Broken, Endpoint, Event};
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{AGE, CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -52,6 +52,14 @@ pub(super) fn hit(hit: &Hit) -> Response {
     assemble(StatusCode::OK, headers, entry.body.clone().into())
 }
 
+/// What can be said of a miss before any target has answered.
+pub(super) fn early_headers(record: &Record, key: &Key) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    describe_miss(&mut headers, record, key);
+    headers.remove(TARGET);
+    headers
+}
+
 /// A stream's headers leave before it is known whether it will be stored.
 pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key) {
     let target = [&*record.provider, &*record.model].join("/");
@@ -79,7 +87,7 @@ pub fn bypassed(mut response: Response, reason: &'static str) -> Response {
 }
 
 pub fn refusal(error: &ApiError, api: Api) -> Response {
-    bypassed(plain(error.to_answer(api), None), error.code)
+    bypassed(plain(Answer::error(api, error), None), error.code)
 }
 
 fn describe_bypass(headers: &mut HeaderMap, reason: &'static str) {
@@ -104,32 +112,31 @@ fn value(text: String) -> HeaderValue {
 /// An answer as it is. `endpoint` gives the shape of a stream's error event.
 pub fn plain(answer: Answer, endpoint: Option<Endpoint>) -> Response {
     let body = match answer.body {
-        cachecar_core::Body::Whole(body) => body.into(),
-        cachecar_core::Body::Events(events) => {
-            event_body(events, endpoint.unwrap_or(Endpoint::Chat))
-        }
+        cachecar_wire::Body::Whole(body) => body.into_bytes().into(),
+        cachecar_wire::Body::Events(events) => event_body(events, endpoint),
     };
     assemble(answer.status, answer.headers, body)
 }
 
 /// A break becomes an error event and then a dropped connection, as some clients heed only one.
 pub(super) fn event_body(
-    events: impl Stream<Item = Result<Frame, Broken>> + Send + 'static,
-    endpoint: Endpoint,
+    events: impl Stream<Item = Result<Event, Broken>> + Send + 'static,
+    endpoint: Option<Endpoint>,
 ) -> Body {
     let announced = events.flat_map(move |item| {
-        let event = item
+        let error = item
             .as_ref()
             .err()
-            .map(|error| Ok(error.to_frame(endpoint)));
-        stream::iter(event.into_iter().chain([item]))
+            .zip(endpoint.and_then(Endpoint::conversation));
+        let event = error.map(|(error, dialect)| Ok(dialect.error_frame(error).into_bytes()));
+        stream::iter(event.into_iter().chain([item.map(Event::into_bytes)]))
     });
     Body::from_stream(announced.then(async |item| {
         if item.is_err() {
             // The server flushes when the body has nothing for it, and not after an error.
             tokio::task::yield_now().await;
         }
-        item.map(Frame::into_bytes)
+        item
     }))
 }
 

@@ -158,7 +158,8 @@ async fn messages_thinking_tool_input_and_a_blocks_opening_text_are_followed() {
         let seen = stream(&gateway, MESSAGES).await;
         assert!(!seen.body_text().contains("exa"), "{seen:?}");
         assert_eq!(joined(&seen.events(), "/delta/thinking"), "[EMAIL]");
-        assert_eq!(joined(&seen.events(), "/delta/text"), "[EMAIL]");
+        let opening = joined(&seen.events(), "/content_block/text");
+        assert_eq!(opening + &joined(&seen.events(), "/delta/text"), "[EMAIL]");
         assert_eq!(
             joined(&seen.events(), "/delta/partial_json"),
             r#"{"to":"[EMAIL]"}"#
@@ -198,9 +199,12 @@ async fn a_stream_that_breaks_loses_what_was_held() {
         sse([json!({"error": {"message": "no bob@example.com"}})]).concat(),
     );
     provider.script([cut(), Reply::sse(failing)]);
-    for _ in 0..2 {
+    for (status, words) in [(502, "broke off"), (200, "no [EMAIL]")] {
         let seen = stream(&gateway, CHAT).await;
-        assert_eq!(seen.status, 502);
+        assert_eq!(
+            (seen.status, seen.body_text().contains(words)),
+            (status, true)
+        );
         assert!(!seen.body_text().contains("To ann") && !seen.body_text().contains("bob"));
     }
 }

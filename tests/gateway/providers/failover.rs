@@ -83,11 +83,11 @@ async fn hits_are_served_while_every_target_is_down() {
     pair.chat("old").await;
     pair.first.stop().await;
     pair.backup.stop().await;
-    for (status, code) in [(502, "upstream_unreachable"), (503, "breaker_open")] {
+    for _ in 0..2 {
         let seen = pair.chat("new").await;
         assert_eq!(
             (seen.status, &seen.json()["error"]["code"]),
-            (status, &json!(code))
+            (502, &json!("upstream_unreachable"))
         );
         assert_eq!(pair.chat("old").await.cache(), "HIT (exact)");
     }

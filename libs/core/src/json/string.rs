@@ -53,3 +53,17 @@ pub(super) fn decode(mut rest: &[u8], write: &mut impl FnMut(&[u8])) {
 pub(super) fn to_text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
+
+/// `bytes` is WTF-8, as [`decode`] writes it.
+pub(super) fn to_utf16(mut bytes: &[u8]) -> Vec<u16> {
+    let mut units = Vec::with_capacity(bytes.len());
+    while let Some(chunk) = bytes.utf8_chunks().next() {
+        units.extend(chunk.valid().encode_utf16());
+        let [_, high, low, rest @ ..] = &bytes[chunk.valid().len()..] else {
+            break;
+        };
+        units.push(0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f));
+        bytes = rest;
+    }
+    units
+}

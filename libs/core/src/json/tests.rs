@@ -54,9 +54,7 @@ fn spell(rng: &mut Rng, value: &Value) -> String {
 fn canonical(text: &str) -> Vec<u8> {
     let json = Json::parse(text.to_owned()).unwrap();
     let mut form = Vec::new();
-    write_canonical(json.root(), Order::Free, &[], &mut |piece| {
-        form.extend(piece)
-    });
+    Canonical::default().write(json.root(), &mut |piece| form.extend(piece));
     form
 }
 
@@ -103,7 +101,7 @@ fn damaged_text_is_accepted_exactly_when_it_is_json() {
         match Json::parse(text.clone()) {
             Ok(json) => {
                 assert!(is_json, "{}", text.escape_ascii());
-                write_canonical(json.root(), Order::Generation, &[], &mut |_| {});
+                Canonical::default().write(json.root(), &mut |_| {});
                 if let Ok(Value::String(meaning)) = serde_json::from_slice(&text) {
                     assert_eq!(json.root().as_str().unwrap(), meaning);
                 }

@@ -1,13 +1,13 @@
 //! The `judge` step.
 
+use cachecar_core::Purpose;
 use cachecar_core::json::{Json, Node};
-use cachecar_core::{Endpoint, Models, Request};
 use cachecar_crds::chain::judge_target;
 use cachecar_crds::spec::CacheConfigSpec;
+use cachecar_wire::{Models, Request, Site, Texts, chat};
 use serde_json::{Value, json};
 
 use crate::run::Fault;
-use crate::texts::{Place, Texts};
 
 pub struct Judge {
     /// The provider and the model, if the config has such a provider.
@@ -37,35 +37,26 @@ impl Judge {
         is_answer: bool,
     ) -> Result<bool, Fault> {
         let (provider, model) = self.target.as_ref().ok_or(Fault::NoProvider)?;
-        let Some(evidence) = evidence(body, is_answer) else {
+        let Some(evidence) = evidence(caller, body, is_answer) else {
             return Ok(true);
         };
-        let question = json!({
-            "model": model,
-            "messages": [
-                {"role": "system", "content": self.instructions},
-                {"role": "user", "content": evidence},
-            ],
-        });
-        let question = Request::parse(Endpoint::Chat, question.to_string());
+        let question = chat::question(model, &self.instructions, &evidence);
         let question = question.map_err(|_| Fault::Unreadable)?;
-        let answer = models.ask(Some(provider), question, caller).await;
+        let answer = models
+            .ask(Purpose::Judge, Some(provider), question, caller)
+            .await;
         let answer = answer.map_err(|error| Fault::Status(error.status))?;
-        let answer = Json::parse(answer).ok();
-        let choice = answer
-            .as_ref()
-            .and_then(|it| it.root().list("choices").next());
-        let text = choice.and_then(|it| it.at(&["message", "content"])?.as_str());
-        text.and_then(|text| verdict(&text))
-            .ok_or(Fault::BadReply("it said neither ALLOW nor BLOCK"))
+        verdict(&answer.text()).ok_or(Fault::BadReply("it said neither ALLOW nor BLOCK"))
     }
 }
 
 /// As JSON, so that no text can close its own quotation and speak as the policy.
-fn evidence(body: &Json, is_answer: bool) -> Option<String> {
-    let texts = Texts::of(body.root(), is_answer).texts.into_iter();
+fn evidence(caller: &Request, body: &Json, is_answer: bool) -> Option<String> {
+    let texts = Texts::of(caller.endpoint.dialect(), body.root(), is_answer)
+        .texts
+        .into_iter();
     let texts: Vec<Value> = texts
-        .filter(|text| text.place != Place::Echo && !text.value.trim().is_empty())
+        .filter(|text| text.site != Site::Echo && !text.value.trim().is_empty())
         .map(|text| match text.speaker.and_then(Node::as_str) {
             Some(role) => json!({"role": role, "text": text.value}),
             None => json!({"text": text.value}),

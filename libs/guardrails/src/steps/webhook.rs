@@ -1,10 +1,10 @@
 //! The `webhook` step.
 
-use cachecar_core::Request;
 use cachecar_core::json::{Json, Kind, Node, quote};
 use cachecar_crds::chain::Phase;
 use cachecar_crds::chain::spec::BlockAction;
 use cachecar_crds::value::Secret;
+use cachecar_wire::Request;
 use http::header::CONTENT_TYPE;
 
 use super::{Objection, Opinion};

@@ -1,204 +1,165 @@
 //! Holds a stream back until it has ended, so that steps can see the answer whole.
 
-use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use cachecar_core::json::{Json, Node};
-use cachecar_core::sse::Frame;
-use cachecar_core::summary::{Ending, Reader};
-use cachecar_core::{ApiError, Endpoint, Events, Request};
+use cachecar_core::json::{Edits, Json};
+use cachecar_core::{ApiError, Share};
+use cachecar_wire::{Conversation, Decoder, Encoder, Event, Events, Piece, Request, Texts};
 use futures_util::{StreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use serde_json::Value;
 
-use super::assemble::assemble;
-use super::{has_error_field, lanes, reframe, tell, upstream_error};
-use crate::body::Body;
-use crate::plan::{Turn, TurnKind};
-use crate::run::{Fault, Run, Services};
-use crate::texts::Texts;
+use super::transcript::Transcript;
+use super::unreadable;
+use crate::body::{Turns, consult};
+use crate::plan::Turn;
+use crate::run::{Fault, Run, Services, Stop};
+use crate::steps::Step;
+
+/// Shows a judge or a webhook what the events say beside the answer that they add up to.
+const EXTRAS: &str = "stream_extras";
 
 pub struct Held {
-    endpoint: Endpoint,
-    frames: Vec<Frame>,
-    reader: Reader,
-    size: usize,
+    dialect: &'static dyn Conversation,
+    /// Bytes, because events take three times the room, and many streams may wait for minutes.
+    frames: Vec<u8>,
     longest: usize,
-    room: Arc<Semaphore>,
-    /// This stream's share of the room, until its frames have been sent.
-    share: Option<OwnedSemaphorePermit>,
+    /// Kept until the frames have been sent.
+    share: Share,
 }
 
 pub enum NotHeld {
-    /// The provider reported an error, or stopped short.
     Broken(ApiError),
     /// With the rest of the stream, for steps that may be skipped.
     Fault(Fault, Events),
 }
 
 impl Held {
-    pub fn new(endpoint: Endpoint, services: &Services) -> Self {
+    pub fn new(dialect: &'static dyn Conversation, services: &Services) -> Self {
         Self {
-            endpoint,
+            dialect,
             frames: Vec::new(),
-            reader: Reader::new(endpoint),
-            size: 0,
             longest: services.longest_held,
-            room: services.room_to_hold.clone(),
-            share: None,
+            share: services.share(),
         }
     }
 
-    /// Reads a stream to its end, and returns the answer as it would have come without `stream`.
-    pub async fn read(&mut self, mut events: Events) -> Result<Json, NotHeld> {
-        while let Some(frame) = events.next().await {
-            if !self.push(&frame.map_err(NotHeld::Broken)?) {
-                return Err(NotHeld::Fault(Fault::TooLarge, events));
+    /// Reads a stream to its end.
+    pub async fn read(&mut self, mut events: Events) -> Result<(), NotHeld> {
+        while let Some(event) = events.next().await {
+            if let Err(fault) = self.push(&event.map_err(NotHeld::Broken)?) {
+                return Err(NotHeld::Fault(fault, events));
             }
         }
-        self.assemble()
+        Ok(())
     }
 
-    /// Returns whether there was room.
-    fn push(&mut self, frame: &Frame) -> bool {
-        self.reader.frame(frame);
-        self.frames.push(match has_error_field(frame) {
-            true => Frame::new(Some("error"), b"{}"),
-            // A copy, for the frame itself may pin a much larger buffer.
-            false => reframe(frame, frame.data().as_deref()),
-        });
-        self.size += frame.bytes().len() + size_of::<Frame>();
-        let owned = self
-            .share
-            .as_ref()
-            .map_or(0, OwnedSemaphorePermit::num_permits);
-        let wanted = u32::try_from(self.size.div_ceil(1024) - owned).unwrap_or(u32::MAX);
-        let Ok(more) = self.room.clone().try_acquire_many_owned(wanted) else {
-            return false;
-        };
-        match &mut self.share {
-            Some(share) => share.merge(more),
-            None => self.share = Some(more),
+    pub fn push(&mut self, event: &Event) -> Result<(), Fault> {
+        self.frames.extend_from_slice(event.bytes());
+        if self.frames.len() > self.longest || !self.share.grow(event.bytes().len()) {
+            return Err(Fault::TooLarge);
         }
-        self.size <= self.longest
-    }
-
-    fn assemble(&mut self) -> Result<Json, NotHeld> {
-        let reader = std::mem::replace(&mut self.reader, Reader::new(self.endpoint));
-        let is_closed = reader.is_closed();
-        match reader.finish().ending {
-            // `response.failed` is an answer like any other.
-            Ending::Error if is_closed && self.endpoint == Endpoint::Responses => {}
-            Ending::Error => return Err(NotHeld::Broken(self.reported_error())),
-            Ending::Cut => {
-                let error = upstream_error("the provider's stream stopped before its end");
-                return Err(NotHeld::Broken(error));
-            }
-            _ => {}
+        match event.pieces.contains(&Piece::Unreadable) {
+            true => Err(Fault::Unreadable),
+            false => Ok(()),
         }
-        assemble(self.endpoint, &self.frames)
-            .and_then(|whole| Json::parse(whole.to_string()).ok())
-            .ok_or_else(|| NotHeld::Fault(Fault::Unreadable, stream::empty().boxed()))
-    }
-
-    fn events(&self) -> impl DoubleEndedIterator<Item = Json> {
-        self.frames.iter().filter_map(|frame| frame.json()?.ok())
-    }
-
-    fn reported_error(&self) -> ApiError {
-        let message = self.events().rev().find_map(|event| {
-            let root = event.root();
-            let message = root.at(&["error", "message"]).or(root.get("message"));
-            message.and_then(Node::as_str).map(Cow::into_owned)
-        });
-        upstream_error(message.unwrap_or_else(|| "the provider reported an error".into()))
-    }
-
-    /// Whether all the text in the events is in `whole` too. An event of an unknown kind, or deltas
-    /// that differ from the final text, would carry words that no step has seen.
-    pub fn says_no_more_than(&self, whole: &Json) -> bool {
-        let texts = Texts::of(whole.root(), true).texts.into_iter();
-        let checked: HashSet<_> = texts.map(|text| text.value).collect();
-        let is_checked = |text: &str| text.is_empty() || checked.contains(text);
-        let mut joined = HashMap::<_, String>::new();
-        for event in self.events() {
-            for text in Texts::of(event.root(), true).texts {
-                match lanes::lane_of(self.endpoint, event.root(), &text) {
-                    Some(lane) => *joined.entry(lane.name).or_default() += &text.value,
-                    None if is_checked(&text.value) => {}
-                    None => return false,
-                }
-            }
-        }
-        // Those pieces became a block's `input`, which was checked value by value.
-        joined.retain(|name, _| !name.ends_with("].partial_json"));
-        joined.values().all(|text| is_checked(text))
     }
 
     /// The events as they came.
-    pub fn replay(mut self) -> Events {
-        let frames = std::mem::take(&mut self.frames);
-        self.until_sent(stream::iter(frames).map(Ok).boxed())
+    pub fn events(&self) -> Vec<Event> {
+        Decoder::all(self.dialect, &self.frames)
     }
 
-    /// New events, which tell `whole`.
-    pub fn retell(mut self, whole: &Json) -> Result<Events, ApiError> {
-        self.frames = Vec::new();
-        tell(self.endpoint, whole).map(|events| self.until_sent(events))
-    }
-
-    fn until_sent(self, events: Events) -> Events {
+    pub fn send(self, events: Vec<Event>) -> Events {
         let share = self.share;
+        let events = stream::iter(events).map(Ok);
         events.inspect(move |_| _ = &share).boxed()
     }
-}
 
-/// A copy of a live stream, for judges and webhooks in audit mode. They may not delay the stream,
-/// so they get the answer once the app has it.
-pub struct Audit {
-    run: Run,
-    request: Request,
-    turns: Vec<Turn>,
-    held: Held,
-}
-
-impl Audit {
-    pub fn of(run: &Run, request: &Request, turns: &[Turn]) -> Option<Self> {
-        // The steps ahead of them run too, for those may hide something from them.
-        let last = turns.iter().rposition(|turn| turn.step.is_remote())?;
-        let turns = turns[..=last]
-            .iter()
-            .filter(|it| it.kind == TurnKind::First);
-        let mut run = Run::new(run.services.clone());
-        run.counts_only_remote = true;
-        Some(Self {
-            held: Held::new(request.endpoint, &run.services),
-            run,
-            request: request.clone(),
-            turns: turns.cloned().collect(),
-        })
+    /// Returns the events as the turns left them.
+    pub async fn check(
+        &self,
+        run: &mut Run,
+        request: &Request,
+        turns: &[Turn],
+    ) -> Result<Vec<Event>, Stop> {
+        let mut events = self.events();
+        let has_failed = events.iter().any(|event| event.failure().is_some());
+        if has_failed {
+            events = self.failure_alone(events)?;
+        }
+        // An error is no answer to judge.
+        let is_answer = !has_failed || events.iter().any(|it| it.deltas().next().is_some());
+        let mut turns = Turns::new(turns);
+        while let Some(group) = turns.next_group() {
+            let step = &group[0].step;
+            let edited = if !step.is_remote() {
+                let mut transcript = Transcript::of(self.dialect, &events);
+                let editor = turns.apply(run, group, &mut transcript.texts, self.frames.len());
+                match editor.await? {
+                    Some(editor) => transcript
+                        .rewrite()
+                        .map_err(|_| run.block_signed(editor))??,
+                    None => None,
+                }
+            } else if is_answer {
+                let edited = self.consult(run, step, request, &events).await?;
+                edited.inspect(|_| turns.edited_by(step))
+            } else {
+                None
+            };
+            events = edited.unwrap_or(events);
+        }
+        Ok(events)
     }
 
-    /// Returns itself for as long as it wants more.
-    pub fn read(mut self, frame: &Frame) -> Option<Self> {
-        if !self.held.push(frame) {
-            let audits = self.turns.iter().filter(|turn| turn.step.is_remote());
-            self.run.fail_all(audits, Fault::TooLarge).ok();
-            return None;
+    /// The events that open the stream and those that report its failure, with none of its text.
+    fn failure_alone(&self, events: Vec<Event>) -> Result<Vec<Event>, ApiError> {
+        let first =
+            |is_it: fn(&Event) -> bool| events.iter().position(is_it).unwrap_or(events.len());
+        let output = first(Event::is_output)..first(|event| event.failure().is_some());
+        let mut transcript = Transcript::of(self.dialect, &events);
+        transcript.silence();
+        let silenced = transcript.rewrite().map_err(unreadable)??;
+        let numbered = silenced.unwrap_or(events).into_iter().enumerate();
+        let kept = numbered.filter(|(number, _)| !output.contains(number));
+        Ok(kept.map(|(_, event)| event).collect())
+    }
+
+    /// Shows a step the answer as it would have come without `stream`. If the step has another,
+    /// that is told anew.
+    async fn consult(
+        &self,
+        run: &mut Run,
+        step: &Arc<Step>,
+        request: &Request,
+        events: &[Event],
+    ) -> Result<Option<Vec<Event>>, Stop> {
+        let Some(whole) = self.add_up(events) else {
+            return run.fail(step, Fault::Unreadable).map(|()| None);
+        };
+        let Some(edited) = consult(run, step, request, &whole, true).await? else {
+            return Ok(None);
+        };
+        let mut edits = Edits::new(&edited);
+        edits.remove_members(edited.root(), |name| name.is(EXTRAS));
+        let edited = self.dialect.decode(edits.into_bytes());
+        let told = Encoder::native(self.dialect).stream(&edited);
+        Ok(Some(told.map_err(unreadable)?))
+    }
+
+    fn add_up(&self, events: &[Event]) -> Option<Json> {
+        let whole = Encoder::native(self.dialect).plain(events).ok()?;
+        let json = whole.json()?;
+        let shown = Texts::of(self.dialect, json.root(), true).texts;
+        let mut seen: HashSet<&str> = shown.iter().map(|text| &*text.value).collect();
+        let transcript = Transcript::of(self.dialect, events);
+        let texts = transcript.prose().map(|text| &*text.value);
+        let extras: Vec<_> = texts.filter(|text| seen.insert(text)).collect();
+        let mut edits = Edits::new(json);
+        if !extras.is_empty() {
+            edits.set(json.root(), EXTRAS, &Value::from(extras).to_string());
         }
-        if !self.held.reader.is_closed() {
-            return Some(self);
-        }
-        let whole = self.held.assemble().ok()?;
-        tokio::spawn(async move {
-            let Self {
-                run,
-                request,
-                turns,
-                held: _held,
-            } = &mut self;
-            Body::answer(request, &whole).check(run, turns).await.ok();
-        });
-        None
+        edits.into_json().ok()
     }
 }

@@ -1,113 +1,98 @@
 //! Applies rules to a stream as it arrives.
 //!
-//! Each event goes on at once, with as much of its lane's text as is settled. When a lane ends, a
-//! tail that is still held goes out in an event of its own, ahead of the one that ended it.
+//! An event goes on at once, with as much of its text as is settled. The rest joins the part's
+//! next piece or, if the part ends, goes out in an event of its own. Events wait only where that
+//! would damage them: see [`Rewriter::must_wait`].
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::BTreeMap;
 
-use cachecar_core::json::{Edits, Json, Node, quote};
-use cachecar_core::sse::Frame;
-use cachecar_core::{ApiError, Endpoint, Events, Request};
+use cachecar_core::{ApiError, Share};
+use cachecar_wire::{
+    Conversation, Delta, Event, Events, Part, PartKind, Piece, Request, Splicer, Text,
+};
 use futures_util::{StreamExt, stream};
-use tracing::Span;
 
-use super::blocks::{self, split_opening_text};
-use super::held::Audit;
-use super::lanes::{self, EVERYTHING, LaneId, Scope};
-use super::{has_error_field, reframe, unreadable, upstream_error};
-use crate::body::{apply_turn, write_back};
-use crate::plan::Turn;
+use super::audit::Audit;
+use super::lane::{Lane, Stage};
+use super::revision::{Changes, Revision, Wholes};
+use super::unreadable;
+use crate::body::apply_turn;
+use crate::plan::{Turn, TurnKind};
 use crate::run::{Fault, Run, Stop};
-use crate::sieve::{Halt, Sieve};
 use crate::steps::Step;
-use crate::texts::Texts;
 
-/// The most that one step may hold back, over all lanes.
-const LONGEST_TAIL: usize = 256 << 10;
-const MOST_OPEN_LANES: usize = 512;
-const MOST_LANES: usize = 16_384;
-const LONGEST_LANE_NAME: usize = 256;
+const MOST_LANES: usize = 512;
 
-pub fn live(run: Run, request: &Request, turns: Vec<Turn>, events: Events) -> Events {
-    let audit = Audit::of(&run, request, &turns);
-    let rewriter = Rewriter {
-        endpoint: request.endpoint,
-        only_watches: turns.iter().all(|turn| turn.step.only_watches()),
-        stages: turns.into_iter().filter_map(Stage::new).collect(),
-        run,
-        open: BTreeMap::new(),
-        closed: HashSet::new(),
-        pending_stop: None,
-        next_number: 0,
-    };
-    // A stream that breaks or stops short loses its tails: they may be the start of a secret.
+pub fn live(
+    run: Run,
+    request: &Request,
+    dialect: &'static dyn Conversation,
+    turns: Vec<Turn>,
+    events: Events,
+) -> Events {
+    let audit = Audit::of(&run, request, dialect, &turns);
+    let rewriter = Rewriter::new(run, dialect, turns);
     let next = async |state: Option<(Events, Rewriter, Option<Audit>)>| {
         let (mut events, mut rewriter, mut audit) = state?;
-        let frames = match events.next().await? {
-            Ok(frame) => {
-                audit = audit.and_then(|audit| audit.read(&frame));
-                rewriter.rewrite(frame).map_err(|stop| {
-                    rewriter.run.forbid_storing("guardrail_stopped");
-                    rewriter.end(stop.error.clone(), |step| stop.must_pass(step))
-                })
+        let (sent, broken) = match events.next().await {
+            Some(Ok(event)) => {
+                audit = audit.and_then(|audit| audit.read(&event));
+                match rewriter.rewrite(event) {
+                    Ok(sent) => {
+                        return Some((items(Ok(sent), None), Some((events, rewriter, audit))));
+                    }
+                    Err(stop) => {
+                        rewriter.run.forbid_storing(crate::NoStore::Stopped);
+                        let error = rewriter.end(stop.error.clone(), |step| stop.must_pass(step));
+                        (Ok(Vec::new()), Some(error))
+                    }
+                }
             }
-            Err(broken) => Err(rewriter.end(broken, |_| true)),
+            // A stream that breaks or stops short loses its tails: they may be the start of a secret.
+            Some(Err(broken)) => (rewriter.flush(), Some(rewriter.end(broken, |_| true))),
+            None => (rewriter.flush(), None),
         };
-        Some(match frames {
-            Ok(frames) => (
-                frames.into_iter().map(Ok).collect(),
-                Some((events, rewriter, audit)),
-            ),
-            Err(error) => (vec![Err(error)], None),
-        })
+        Some((items(sent, broken), None))
     };
     stream::unfold(Some((events, rewriter, audit)), next)
         .flat_map(stream::iter)
         .boxed()
 }
 
-struct Stage {
-    turn: Turn,
-    span: Span,
-    held: usize,
-    /// It has failed and may be skipped, or it only watches and has seen a match.
-    is_done: bool,
-}
-
-impl Stage {
-    fn new(turn: Turn) -> Option<Self> {
-        (!turn.rules().is_empty()).then(|| Self {
-            span: turn.step.span(),
-            turn,
-            held: 0,
-            is_done: false,
-        })
+fn items(
+    sent: Result<Vec<Event>, ApiError>,
+    last: Option<ApiError>,
+) -> Vec<Result<Event, ApiError>> {
+    match sent {
+        Ok(sent) => sent.into_iter().map(Ok).chain(last.map(Err)).collect(),
+        Err(error) => vec![Err(error)],
     }
 }
 
-struct Lane {
-    scope: Scope,
-    /// One for each rule of each stage.
-    sieves: Vec<Sieve>,
-    /// The lane's latest event, and where its piece starts there.
-    frame: Frame,
-    event: Arc<Json>,
-    at: usize,
-}
-
 struct Rewriter {
-    endpoint: Endpoint,
     run: Run,
     stages: Vec<Stage>,
-    only_watches: bool,
-    open: BTreeMap<String, Lane>,
-    closed: HashSet<String>,
-    /// The end of a text block that has a tail, until it is known whether more text follows.
-    pending_stop: Option<(u64, Frame, Arc<Json>)>,
-    /// The Responses API numbers its events, and those that are put in need numbers too.
-    next_number: u64,
+    splicer: Splicer,
+    lanes: BTreeMap<Part, Lane>,
+    /// Those that have ended, but still have slots to fill.
+    ended: Vec<Lane>,
+    /// A text block that has ended with a tail, until it is known whether more text follows.
+    seam: Option<Lane>,
+    waiting: Vec<Waiting>,
+    /// The room that they take. `None` while nothing has had to wait.
+    share: Option<(Share, usize)>,
+    /// Whether one of them must keep its own text: it spells that out again, or it opens a block,
+    /// and so is no model for the event of a tail.
+    is_uncuttable: bool,
+    has_edited: bool,
+    has_failed: bool,
+}
+
+enum Waiting {
+    Event(Revision),
+    /// A tail, which goes out in an event like this one.
+    Tail(Revision),
+    LeftOut(Event),
 }
 
 impl Drop for Rewriter {
@@ -119,227 +104,269 @@ impl Drop for Rewriter {
 }
 
 impl Rewriter {
-    fn rewrite(&mut self, frame: Frame) -> Result<Vec<Frame>, Stop> {
-        let mut frames = Vec::new();
-        match frame.json() {
-            _ if self.stages.is_empty() => return Ok(vec![frame]),
-            _ if has_error_field(&frame) && !self.only_watches => {
-                return Err(upstream_error("the provider reported an error").into());
-            }
-            Some(Ok(event)) => {
-                let event = Arc::new(event);
-                if !self.join_blocks(&frame, &event, &mut frames)? {
-                    self.event(&frame, &event, &mut frames)?;
-                }
-            }
-            Some(Err(_)) => {
-                self.fail_all(Fault::Unreadable)?;
-                frames.push(frame.clone());
-            }
-            None => {
-                if frame.is_done() {
-                    self.close(&[EVERYTHING], &mut frames)?;
-                }
-                frames.push(reframe(&frame, frame.data().as_deref()));
-            }
+    fn new(run: Run, dialect: &'static dyn Conversation, turns: Vec<Turn>) -> Self {
+        Self {
+            run,
+            stages: turns.into_iter().filter_map(Stage::new).collect(),
+            splicer: Splicer::new(dialect),
+            lanes: BTreeMap::new(),
+            ended: Vec::new(),
+            seam: None,
+            waiting: Vec::new(),
+            share: None,
+            is_uncuttable: false,
+            has_edited: false,
+            has_failed: false,
         }
-        Ok(if self.only_watches {
-            vec![frame]
-        } else {
-            frames
-        })
     }
 
-    /// Clients read adjacent text blocks as one text, so a tail moves on to the next. Returns
-    /// whether this event has to wait for that.
-    fn join_blocks(
-        &mut self,
-        frame: &Frame,
-        event: &Arc<Json>,
-        frames: &mut Vec<Frame>,
-    ) -> Result<bool, Stop> {
-        let root = event.root();
-        let is_ping = root.get("type").is_some_and(|it| it.is("ping"));
-        if let Some((index, stop, stop_event)) = self.pending_stop.take_if(|_| !is_ping) {
-            if let Some(next) = blocks::started_text(root)
-                && let Some(lane) = self.open.remove(&lanes::text_block(index).name)
-            {
-                let (id, frame) = (lanes::text_block(next), blocks::delta(next, "text", ""));
-                let event = frame.json().and_then(Result::ok).ok_or_else(unreadable)?;
-                let at = event
-                    .root()
-                    .at(&["delta", "text"])
-                    .map_or(0, |it| it.span().start);
-                let (scope, event) = (id.scope, Arc::new(event));
-                self.open.insert(
-                    id.name,
-                    Lane {
-                        scope,
-                        frame,
-                        event,
-                        at,
-                        ..lane
-                    },
-                );
-            }
-            self.event(&stop, &stop_event, frames)?;
+    /// Returns the events that can go out now.
+    fn rewrite(&mut self, event: Event) -> Result<Vec<Event>, Stop> {
+        if self.stages.is_empty() {
+            return Ok(vec![event]);
         }
-        let has_tail = |index: &u64| {
-            let lane = self.open.get(&lanes::text_block(*index).name);
-            lane.is_some_and(|lane| lane.sieves.iter().any(|sieve| sieve.held() > 0))
+        self.has_failed |= event.failure().is_some();
+        // Tails go out ahead of the event that ends them, so its own place is known only after.
+        event
+            .pieces
+            .iter()
+            .for_each(|piece| self.make_room_for_tail(piece, &event));
+        let mut is_left_out = false;
+        for piece in &event.pieces {
+            is_left_out |= self.follow(piece, &event)?;
+        }
+        let changes = self.check_wholes(&event)?;
+        let size = event.size();
+        self.waiting.push(match is_left_out {
+            true => Waiting::LeftOut(event),
+            false => Waiting::Event(Revision { event, changes }),
+        });
+        match self.must_wait() && self.has_room(size) {
+            true => Ok(Vec::new()),
+            false => Ok(self.flush()?),
+        }
+    }
+
+    /// Whether sending now would move text from one block to another, cut an event that must
+    /// stay whole, or begin a signed block that may have to be left out.
+    fn must_wait(&self) -> bool {
+        let edits = |turn: &Turn| turn.step.may_edit() && turn.kind != TurnKind::Restore;
+        let may_leave_out =
+            self.splicer.can_leave_out() && self.stages.iter().any(|it| edits(&it.turn));
+        let waits = |lane: &Lane| {
+            lane.spans_a_seam()
+                || (self.is_uncuttable && lane.held > 0)
+                || (may_leave_out && lane.may_be_signed && !lane.has_gone_out)
         };
-        let Some(index) = blocks::stopped(root).filter(has_tail) else {
+        !self.has_failed && (self.seam.is_some() || self.lanes.values().any(waits))
+    }
+
+    fn has_room(&mut self, size: usize) -> bool {
+        let services = &self.run.services;
+        let (share, total) = self.share.get_or_insert_with(|| (services.share(), 0));
+        *total += size;
+        *total <= services.longest_held && share.grow(size)
+    }
+
+    fn make_room_for_tail(&mut self, piece: &Piece, event: &Event) {
+        let Piece::End(part) = piece else { return };
+        let has_a_slot_here = event
+            .deltas()
+            .any(|it| it.part == *part && it.spot.is_some());
+        let lane = self
+            .lanes
+            .get_mut(part)
+            .filter(|it| it.slots.is_empty() && !has_a_slot_here);
+        if let Some(lane) = lane.filter(|_| !self.has_failed)
+            && let Some((event, spot)) = lane.model.take()
+        {
+            lane.add_slot(self.waiting.len(), spot, "");
+            let changes = Changes::default();
+            self.waiting
+                .push(Waiting::Tail(Revision { event, changes }));
+        }
+    }
+
+    /// Returns whether the piece ends a block that is left out.
+    fn follow(&mut self, piece: &Piece, event: &Event) -> Result<bool, Stop> {
+        match piece {
+            // Clients read adjacent blocks of text as one, so a match may span them.
+            Piece::Start(part)
+                if part.kind == PartKind::Text
+                    && let Some(mut lane) = self.seam.take() =>
+            {
+                (lane.since_seam, lane.model) = (Some(0), None);
+                self.lanes.insert(*part, lane);
+            }
+            Piece::Start(part) => {
+                self.close_seam()?;
+                self.lanes.insert(*part, Lane::default());
+            }
+            Piece::Delta(delta) => self.delta(delta, event)?,
+            Piece::Signature(part, signature) if let Some(lane) = self.lanes.get_mut(part) => {
+                lane.may_be_signed = true;
+                lane.is_signed |= !signature.is_empty();
+                self.spare_if_signed(*part)?;
+            }
+            Piece::End(part) => return self.end_part(*part),
+            Piece::Finish { .. } | Piece::Close => self.close_seam()?,
+            Piece::Unreadable => self.fail_all(Fault::Unreadable)?,
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    fn delta(&mut self, delta: &Delta, event: &Event) -> Result<(), Stop> {
+        let Some(spot) = delta.spot else {
+            return Ok(());
+        };
+        let in_use = || self.lanes.values().filter(|it| it.is_in_use()).count();
+        match self.lanes.get(&delta.part) {
+            None if delta.text.trim().is_empty() => return Ok(()),
+            // The part has ended, and the start of a match may have gone out with it.
+            None => return self.fail_all(Fault::Unreadable),
+            Some(lane) if !lane.is_in_use() && in_use() >= MOST_LANES => {
+                return self.fail_all(Fault::TooLarge);
+            }
+            Some(_) => {}
+        }
+        let lane = self.lanes.entry(delta.part).or_default();
+        lane.add_slot(self.waiting.len(), spot, &delta.text);
+        lane.sift(&mut self.run, &mut self.stages, &delta.text, false)?;
+        lane.model = (lane.held > 0).then(|| (event.clone(), spot));
+        self.has_edited |= lane.editor.is_some();
+        self.spare_if_signed(delta.part).map(drop)
+    }
+
+    fn end_part(&mut self, part: Part) -> Result<bool, Stop> {
+        let joins = part.kind == PartKind::Text && self.splicer.can_leave_out();
+        let Some(lane) = self.lanes.get_mut(&part) else {
             return Ok(false);
         };
-        self.pending_stop = Some((index, frame.clone(), event.clone()));
-        Ok(true)
-    }
-
-    fn event(
-        &mut self,
-        frame: &Frame,
-        event: &Arc<Json>,
-        frames: &mut Vec<Frame>,
-    ) -> Result<(), Stop> {
-        if let Some(pair) = split_opening_text(frame, event) {
-            for frame in pair {
-                frames.extend(self.rewrite(frame)?);
-            }
-            return Ok(());
+        let is_seam = joins && lane.held > 0 && !self.has_failed;
+        if lane.is_in_use() && !is_seam && !self.has_failed {
+            lane.sift(&mut self.run, &mut self.stages, "", true)?;
+            self.has_edited |= lane.editor.is_some();
         }
-        let root = event.root();
-        let ended = lanes::ended_by(self.endpoint, root);
-        let mut found = Texts::of(root, true);
-        let mut whole = Vec::new();
-        for mut text in std::mem::take(&mut found.texts) {
-            let Some(id) = lanes::lane_of(self.endpoint, root, &text) else {
-                whole.push(text);
-                continue;
-            };
-            if !text.value.is_empty() {
-                let is_last = ended.iter().any(|ended| lanes::covers(ended, &id.scope));
-                let lane = Lane {
-                    scope: id.scope,
-                    sieves: Vec::new(),
-                    frame: frame.clone(),
-                    event: event.clone(),
-                    at: text.node.span().start,
-                };
-                text.value = self
-                    .piece(id, lane, text.value.into_owned(), is_last)?
-                    .into();
-                found.texts.push(text);
-            }
-        }
-        self.close(&ended, frames)?;
-        let has_whole = !whole.is_empty();
-        for stage in self.stages.iter().filter(|it| has_whole && !it.is_done) {
-            apply_turn(&mut self.run, &stage.turn, &mut whole)?;
-        }
-
-        // Some servers repeat the text so far beside each delta, tail and all.
-        let choices = root.list("choices").filter(|it| it.get("delta").is_some());
-        found
-            .token_lists
-            .extend(choices.filter_map(|it| it.get("message")));
-        found.token_lists.sort_by_key(|list| list.span().start);
-        found
-            .token_lists
-            .dedup_by(|inner, outer| inner.span().end <= outer.span().end);
-        found.texts.extend(whole);
-        found.texts.sort_by_key(|text| text.node.span().start);
-        let mut edits = write_back(event, &found);
-        self.renumber(&mut edits, root);
-        frames.push(reframe(frame, Some(&edits.into_bytes())));
-        Ok(())
-    }
-
-    /// Takes a lane's next piece, and returns the text to send in its place.
-    fn piece(
-        &mut self,
-        id: LaneId,
-        mut lane: Lane,
-        text: String,
-        is_last: bool,
-    ) -> Result<String, Stop> {
-        if let Some(earlier) = self.open.remove(&id.name) {
-            lane.sieves = earlier.sieves;
-        } else if self.closed.contains(&id.name) {
-            // The start of a match may have gone out already.
-            self.fail_all(Fault::Unreadable)?;
-        } else if self.open.len() >= MOST_OPEN_LANES
-            || self.closed.len() >= MOST_LANES
-            || id.name.len() > LONGEST_LANE_NAME
-        {
-            return self.fail_all(Fault::TooLarge).map(|()| text);
-        }
-        let text = self.sift(&mut lane, text, is_last)?;
-        if is_last {
-            self.closed.insert(id.name);
+        let is_left_out = self.spare_if_signed(part)?;
+        let lane = self.lanes.remove(&part);
+        if is_left_out {
+            self.leave_out(part);
+        } else if is_seam {
+            self.close_seam()?;
+            self.seam = lane;
         } else {
-            self.open.insert(id.name, lane);
+            self.ended.extend(lane);
         }
-        Ok(text)
+        Ok(is_left_out)
     }
 
-    fn close(&mut self, ended: &[Scope], frames: &mut Vec<Frame>) -> Result<(), Stop> {
-        let has_ended =
-            |_: &String, lane: &mut Lane| ended.iter().any(|it| lanes::covers(it, &lane.scope));
-        for (name, mut lane) in self.open.extract_if(.., has_ended).collect::<Vec<_>>() {
-            self.closed.insert(name);
-            let tail = self.sift(&mut lane, String::new(), true)?;
-            if !tail.is_empty() {
-                let carrier = Json::parse(lanes::carrier(&lane.event, lane.at, &tail));
-                let carrier = carrier.map_err(|_| unreadable())?;
-                let mut edits = Edits::new(&carrier);
-                self.renumber(&mut edits, carrier.root());
-                frames.push(reframe(&lane.frame, Some(&edits.into_bytes())));
-            }
+    fn close_seam(&mut self) -> Result<(), Stop> {
+        if let Some(mut lane) = self.seam.take() {
+            lane.sift(&mut self.run, &mut self.stages, "", true)?;
+            self.has_edited |= lane.editor.is_some();
+            self.ended.push(lane);
         }
         Ok(())
     }
 
-    fn sift(&mut self, lane: &mut Lane, mut text: String, is_last: bool) -> Result<String, Stop> {
-        let count = self.stages.iter().map(|it| it.turn.rules().len()).sum();
-        lane.sieves.resize_with(count, Sieve::default);
-        let mut sieves = lane.sieves.iter_mut();
-        for Stage {
-            turn,
-            held,
-            is_done,
-            ..
-        } in &mut self.stages
-        {
-            let deadline = Instant::now() + turn.step.timeout;
-            for (rule, sieve) in turn.rules().iter().zip(&mut sieves) {
-                let mut pass = self.run.pass(turn, rule, deadline);
-                pass.halt = is_done.then_some(Halt::Skipped);
-                *held -= sieve.held();
-                let settled = sieve.push(&mut pass, &text, is_last);
-                *held += sieve.held();
-                if !pass.only_watches {
-                    text = settled;
-                }
-                let (has_edited, halt) = (pass.has_edited, pass.halt);
-                self.run.conclude(turn, has_edited, halt)?;
-                *is_done |= halt.is_some();
-            }
-            if *held > LONGEST_TAIL && !*is_done {
-                self.run.fail(&turn.step, Fault::TooLarge)?;
-                *is_done = true;
-            }
+    /// Whether a part is signed and has been edited, and so must be left out. If it is too late
+    /// for that, the answer is blocked.
+    fn spare_if_signed(&mut self, part: Part) -> Result<bool, Stop> {
+        let signed = self.lanes.get(&part).filter(|lane| lane.is_signed);
+        match signed.and_then(|lane| Some((lane.editor?, lane.has_gone_out))) {
+            None => Ok(false),
+            Some((_, false)) if self.splicer.can_leave_out() => Ok(true),
+            Some((editor, _)) => Err(self.run.block_signed(&self.stages[editor].turn.step)),
         }
-        Ok(text)
     }
 
-    fn renumber<'a>(&mut self, edits: &mut Edits<'a>, event: Node<'a>) {
-        if let Some(node) = event.get("sequence_number")
-            && let Some(number) = node.as_u64()
-        {
-            let number = number.max(self.next_number);
-            self.next_number = number.saturating_add(1);
-            edits.replace(node, number.to_string());
+    fn leave_out(&mut self, part: Part) {
+        for waiting in &mut self.waiting {
+            if let Waiting::Event(Revision { event, .. }) | Waiting::Tail(Revision { event, .. }) =
+                waiting
+                && event.pieces.iter().any(|piece| piece.part() == Some(part))
+            {
+                *waiting = Waiting::LeftOut(event.clone());
+            }
         }
+    }
+
+    fn check_wholes(&mut self, event: &Event) -> Result<Changes, Stop> {
+        let Wholes {
+            mut texts,
+            spells_out,
+        } = Wholes::of(self.splicer.dialect(), event);
+        let is_opening = event
+            .pieces
+            .iter()
+            .any(|it| matches!(it, Piece::Native(..)));
+        self.is_uncuttable |=
+            spells_out || (is_opening && event.deltas().any(|it| it.spot.is_some()));
+        let old: Vec<_> = texts.iter().map(|text| text.value.clone()).collect();
+        let mut changes = Changes::default();
+        for stage in self
+            .stages
+            .iter()
+            .filter(|it| !old.is_empty() && !it.is_done)
+        {
+            if apply_turn(&mut self.run, &stage.turn, &mut texts)? {
+                self.has_edited = true;
+                if !texts
+                    .iter()
+                    .zip(&old)
+                    .all(|(text, old)| changes.note(text, old))
+                {
+                    return Err(self.run.block_signed(&stage.turn.step));
+                }
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Sends all that waits, with the text that is settled.
+    fn flush(&mut self) -> Result<Vec<Event>, ApiError> {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let only_watches = self.stages.iter().all(|it| it.turn.step.only_watches());
+        let mut ended = std::mem::take(&mut self.ended);
+        // With no room to wait, a seam's tail has no place to go.
+        ended.extend(self.seam.take());
+        for lane in self.lanes.values_mut().chain(&mut ended) {
+            lane.has_gone_out = true;
+            lane.share_out(|slot, text| {
+                let is_as_it_was = |it: &Delta| {
+                    it.spot == Some(slot.spot) && it.text == text && (!it.is_mended || only_watches)
+                };
+                match &mut waiting[slot.place] {
+                    Waiting::Event(it) if it.event.deltas().any(is_as_it_was) => {}
+                    Waiting::Event(it) | Waiting::Tail(it) => {
+                        drop(it.changes.texts.insert(slot.spot, text.into()))
+                    }
+                    Waiting::LeftOut(_) => {}
+                }
+            });
+        }
+        (self.share, self.is_uncuttable) = (None, false);
+
+        let mut sent = Vec::with_capacity(waiting.len());
+        for waiting in waiting {
+            match waiting {
+                Waiting::Event(revision) => {
+                    sent.push(revision.send(&mut self.splicer, self.has_edited)?)
+                }
+                Waiting::Tail(Revision { event, changes }) => {
+                    for (spot, text) in changes.texts.into_iter().filter(|it| !it.1.is_empty()) {
+                        sent.push(
+                            self.splicer
+                                .insert(&event, spot, &text)
+                                .map_err(unreadable)?,
+                        );
+                    }
+                }
+                Waiting::LeftOut(event) => self.splicer.leave_out(&event),
+            }
+        }
+        Ok(sent)
     }
 
     fn fail_all(&mut self, fault: Fault) -> Result<(), Stop> {
@@ -349,16 +376,14 @@ impl Rewriter {
 
     /// The error to end the stream with, once its message has passed the steps that it must.
     fn end(&mut self, mut error: ApiError, must_pass: impl Fn(&Step) -> bool) -> ApiError {
-        let Ok(message) = Json::parse(quote(&error.message)) else {
-            return unreadable();
-        };
-        let mut texts = Texts::of(message.root(), true).texts;
+        let mut texts = [Text::loose(error.message)];
         for stage in self.stages.iter().filter(|it| must_pass(&it.turn.step)) {
             if let Err(stop) = apply_turn(&mut self.run, &stage.turn, &mut texts) {
                 return stop.error;
             }
         }
-        error.message = texts.into_iter().map(|text| text.value).collect();
+        let [message] = texts;
+        error.message = message.value.into();
         error
     }
 }

@@ -1,20 +1,22 @@
 //! Streams that are damaged at random: whatever comes of one, it is no panic and no secret.
 
+use cachecar_core::ApiError;
 use cachecar_core::sse::{Frame, frames};
-use cachecar_core::{Answer, ApiError, Body, Endpoint, Request};
+use cachecar_wire::{
+    Answer, Body, Decoder, Encoder, Endpoint, Event, Request, chat, messages, responses,
+};
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{assemble::assemble, tell};
 use crate::{Chain, Prompted, testing};
 
 const SECRET: &str = "hunter2";
 
 fn answer(endpoint: Endpoint) -> Value {
     let (text, arguments) = (format!("It is {SECRET}"), json!({"key": SECRET}));
-    match endpoint {
-        Endpoint::Chat => {
+    match endpoint.path() {
+        "/v1/chat/completions" => {
             let function = json!({"name": "f", "arguments": arguments.to_string()});
             let call = json!({"id": "c", "type": "function", "function": function});
             let message = json!({"role": "assistant", "content": text, "tool_calls": [call]});
@@ -23,7 +25,7 @@ fn answer(endpoint: Endpoint) -> Value {
             });
             json!({"id": "1", "object": "chat.completion", "choices": [choice], "usage": {"n": 1}})
         }
-        Endpoint::Messages => json!({
+        "/v1/messages" => json!({
             "type": "message", "stop_reason": "tool_use", "stop_sequence": null,
             "usage": {"output_tokens": 5},
             "content": [
@@ -43,26 +45,17 @@ fn answer(endpoint: Endpoint) -> Value {
     }
 }
 
-async fn told(endpoint: Endpoint) -> Vec<Frame> {
-    let whole = cachecar_core::json::Json::parse(answer(endpoint).to_string()).unwrap();
-    tell(endpoint, &whole)
-        .unwrap()
-        .map(Result::unwrap)
+fn told(endpoint: Endpoint) -> Vec<Frame> {
+    let dialect = endpoint.conversation().unwrap();
+    let whole = dialect.decode(answer(endpoint).to_string().into());
+    let events = Encoder::native(dialect).stream(&whole).unwrap();
+    events
+        .into_iter()
+        .map(|it| it.into_bytes().into())
         .collect()
-        .await
 }
 
-const ENDPOINTS: [Endpoint; 3] = [Endpoint::Chat, Endpoint::Messages, Endpoint::Responses];
-
-#[tokio::test]
-async fn an_answer_that_is_told_adds_up_to_itself() {
-    for endpoint in ENDPOINTS {
-        assert_eq!(
-            assemble(endpoint, &told(endpoint).await),
-            Some(answer(endpoint))
-        );
-    }
-}
+const ENDPOINTS: [Endpoint; 3] = [chat::ENDPOINT, messages::ENDPOINT, responses::ENDPOINT];
 
 /// Puts some other value in a random place.
 fn damage(random: &mut Rng, value: &mut Value) {
@@ -117,7 +110,7 @@ fn mutate(random: &mut Rng, sound: &[Frame]) -> Vec<Frame> {
 async fn receive(
     chain: &Chain,
     endpoint: Endpoint,
-    items: Vec<Result<Frame, ApiError>>,
+    items: Vec<Result<Event, ApiError>>,
 ) -> (String, bool) {
     let request = Request::parse(endpoint, r#"{"model": "m", "messages": []}"#).unwrap();
     let Ok(Prompted::Continue(request, guard)) = chain.prompt(request).await else {
@@ -125,14 +118,23 @@ async fn receive(
     };
     let answer = Answer::events(stream::iter(items).boxed());
     let items: Vec<_> = match guard.output(&request, answer).await.0.body {
-        Body::Whole(error) => return (String::from_utf8_lossy(&error).into(), false),
+        Body::Whole(error) => return (String::from_utf8_lossy(error.bytes()).into(), false),
         Body::Events(events) => events.collect().await,
     };
     let is_whole = items.iter().all(Result::is_ok);
-    let frames = items
-        .into_iter()
-        .map(|it| it.unwrap_or_else(|error| error.to_frame(endpoint)));
-    let bytes: Vec<u8> = frames.flat_map(Frame::into_bytes).collect();
+    let frames = items.into_iter().map(|it| {
+        it.map_or_else(
+            |error| {
+                endpoint
+                    .conversation()
+                    .unwrap()
+                    .error_frame(&error)
+                    .into_bytes()
+            },
+            Event::into_bytes,
+        )
+    });
+    let bytes: Vec<u8> = frames.flatten().collect();
     (String::from_utf8_lossy(&bytes).into(), is_whole)
 }
 
@@ -140,8 +142,8 @@ async fn receive(
 async fn the_reason_for_a_break_passes_the_rules() {
     for phase in ["response", "stream"] {
         let chain = testing::chain(json!({phase: [{"name": "s", "replace": {"pattern": SECRET}}]}));
-        let broken = Err(super::upstream_error(format!("no {SECRET}")));
-        let (seen, _) = receive(&chain, Endpoint::Chat, vec![broken]).await;
+        let broken = Err(ApiError::invalid(format!("no {SECRET}")));
+        let (seen, _) = receive(&chain, chat::ENDPOINT, vec![broken]).await;
         assert!(seen.contains("no [redacted]"), "{seen}");
     }
 }
@@ -152,10 +154,15 @@ async fn no_damage_to_a_stream_lets_a_secret_through() {
     for phase in ["response", "stream"] {
         let chain = testing::chain(json!({phase: [{"name": "s", "replace": {"pattern": SECRET}}]}));
         for endpoint in ENDPOINTS {
-            let sound = told(endpoint).await;
+            let sound = told(endpoint);
             let mut delivered = 0;
             for _ in 0..300 {
-                let damaged = mutate(&mut random, &sound).into_iter().map(Ok).collect();
+                let damaged: Vec<u8> = mutate(&mut random, &sound)
+                    .into_iter()
+                    .flat_map(Frame::into_bytes)
+                    .collect();
+                let damaged = Decoder::all(endpoint.conversation().unwrap(), &damaged);
+                let damaged = damaged.into_iter().map(Ok).collect();
                 let (seen, is_whole) = receive(&chain, endpoint, damaged).await;
                 assert!(!seen.contains(SECRET), "{phase}: {seen}");
                 delivered += usize::from(is_whole && seen.contains("[redacted]"));

@@ -1,138 +1,154 @@
 //! One try: a request on the wire, and its answer up to the point of no return.
 
 use bytes::Bytes;
-use cachecar_core::{Answer, Body};
-use cachecar_telemetry::{inject_trace, trace_answer};
+use cachecar_wire::{Answer, Body, Encoder, Event, Failure, chat};
+use futures_util::{StreamExt, TryStreamExt, future};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Method, response};
+use http::response::Parts;
+use http::{HeaderMap, Method};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
+use super::outgoing::Outgoing;
 use super::{Call, Prepared};
-use crate::body::{Chunks, Frames, events};
+use crate::door::{Begun, Decoded, Permit};
 use crate::fault::Fault;
-use crate::upstream::Credential;
-use crate::{headers, observe, preamble, retry, translate};
+use crate::observe::{self, Tried};
+use crate::{headers, preamble, retry, translate};
 
 /// How far an answer has come when the first-byte deadline stops to apply.
-enum Begun {
-    Whole(Chunks, Option<Bytes>),
-    Stream(Frames),
+enum Opening {
+    Whole(Begun),
+    Stream(Decoded, Option<Failure>),
 }
 
 impl Call<'_> {
     pub(super) async fn exchange(
         &self,
+        permit: &Permit<'_>,
         prepared: &Prepared<'_>,
-        body: Bytes,
+        outgoing: &Outgoing,
     ) -> Result<Answer, Fault> {
-        let span = observe::span(self.target, self.request, &prepared.uri);
+        let span = observe::span(self.target, self.request, prepared.endpoint, &prepared.uri);
         let start = Instant::now();
         let patience = self.upstream().settings.failover.first_byte_timeout();
-        let result = match timeout_at(start + patience, self.begin(prepared, body, &span)).await {
-            Ok(Ok((head, begun))) => self.finish(prepared, head, begun).await,
+        let beginning = self.begin(permit, prepared, outgoing.body.clone(), &span);
+        let result = match timeout_at(start + patience, beginning).await {
+            Ok(Ok((head, opening))) => self.finish(prepared, outgoing, head, opening).await,
             Ok(Err(fault)) => Err(fault),
             Err(_) => Err(Fault::FirstByteTimeout(patience)),
         };
         self.upstream().metrics.attempt(match &result {
-            Ok(answer) if answer.status.is_success() => "ok",
-            Ok(answer) if !retry::is_failure(answer.status) => "rejected",
-            _ => "failed",
+            Ok(answer) if answer.status.is_success() => Tried::Ok,
+            Ok(answer) if !retry::is_failure(answer.status) => Tried::Rejected,
+            _ => Tried::Failed,
         });
-        let answer = result.inspect_err(|fault| observe::record_error(&span, fault.code()))?;
-        observe::record_status(&span, answer.status);
-        Ok(trace_answer(
-            &span,
-            self.request.endpoint,
-            start.into_std(),
-            answer,
-        ))
+        let answer = result.inspect_err(|fault| {
+            self.meter.refused();
+            observe::record_error(&span, fault.code());
+        })?;
+        Ok(observe::follow(&span, self.meter, start.into_std(), answer))
     }
 
     async fn begin(
         &self,
+        permit: &Permit<'_>,
         prepared: &Prepared<'_>,
         body: Bytes,
         span: &Span,
-    ) -> Result<(response::Parts, Begun), Fault> {
-        let upstream = self.upstream();
-        let (mut request, ()) = http::Request::new(()).into_parts();
-        request.method = Method::POST;
-        request.uri = prepared.uri.clone();
-        let mut headers = self.headers(prepared);
-        if !span.is_disabled() {
-            span.in_scope(|| inject_trace(&mut headers));
-        }
-        if let Credential::Aws(aws) = &upstream.credential {
-            // The other headers stay unsigned, since a mesh may rewrite them.
-            Box::pin(aws.sign(&mut request, &body)).await?;
-            headers.extend(request.headers);
-        }
-        request.headers = headers;
+    ) -> Result<(Parts, Opening), Fault> {
+        let mut request = http::Request::new(body);
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = prepared.uri.clone();
+        *request.headers_mut() = self.headers(prepared);
+        observe::inject(span, request.headers_mut());
 
-        let request = http::Request::from_parts(request, body.into());
-        let (mut head, body) = upstream.client.send(request).await?.into_parts();
-        if head.status.is_redirection() {
-            return Err(Fault::Redirect);
-        }
-        headers::keep_end_to_end(&mut head.headers);
-        let idle = upstream.settings.failover.idle_timeout();
-        let mut chunks = Chunks::new(&mut head.headers, body, idle)?;
-        let streams = self.is_own_path() && self.request.streams() && head.status.is_success();
-        let frames = match prepared.dialect {
-            Some(dialect) if streams => dialect.frames(chunks, self.target.model()),
-            None if streams && !is_json(&head.headers) => chunks.frames(),
-            _ => {
-                let first = chunks.next().await?;
-                return Ok((head, Begun::Whole(chunks, first)));
+        // Counting tokens is free.
+        let estimate = self.is_own_path().then(|| self.request.estimated_tokens());
+        let reply = permit.send(request, estimate.unwrap_or(0)).await?;
+        let streams =
+            self.is_own_path() && self.request.streams() && reply.head.status.is_success();
+        let is_stream = streams && (prepared.is_translated() || !is_json(&reply.head.headers));
+        match prepared.endpoint.conversation().filter(|_| is_stream) {
+            Some(dialect) => {
+                let (head, events) = reply.events(dialect)?;
+                let events = match self.encoder(prepared) {
+                    Some(encoder) => translate::events(events, encoder),
+                    None => events,
+                };
+                let (events, trouble) = preamble::hold(events).await?;
+                Ok((head, Opening::Stream(events, trouble)))
             }
-        };
-        let frames = preamble::hold(self.request.endpoint, frames).await?;
-        Ok((head, Begun::Stream(frames)))
+            None => {
+                let (head, begun) = reply.begin().await?;
+                Ok((head, Opening::Whole(begun)))
+            }
+        }
     }
 
     async fn finish(
         &self,
         prepared: &Prepared<'_>,
-        head: response::Parts,
-        begun: Begun,
+        outgoing: &Outgoing,
+        head: Parts,
+        opening: Opening,
     ) -> Result<Answer, Fault> {
-        let upstream = self.upstream();
-        let response::Parts {
+        let Parts {
             status, headers, ..
         } = head;
-        let body = match begun {
-            Begun::Whole(chunks, first) => Body::Whole(
-                chunks
-                    .whole(first, upstream.settings.largest_answer)
-                    .await?,
-            ),
-            Begun::Stream(frames) => Body::Events(events(frames, upstream.name.clone())),
-        };
-        let mut answer = match (prepared.dialect, body) {
-            (None, Body::Whole(body))
-                if status.is_success()
-                    && let Some(fault) = preamble::fault_in(&body) =>
-            {
-                return Err(fault);
+        let (body, trouble) = match opening {
+            Opening::Whole(begun) if status.is_success() && self.is_own_path() => {
+                let whole = begun
+                    .whole(|it| prepared.endpoint.dialect().decode(it))
+                    .await?;
+                let trouble = preamble::failure(&whole).filter(|it| !it.blames_request);
+                (Body::Whole(whole), trouble)
             }
+            Opening::Whole(begun) => (Body::Whole(begun.whole(Event::plain).await?), None),
+            Opening::Stream(events, trouble) => {
+                let (provider, hides_usage) =
+                    (self.upstream().name.clone(), outgoing.hides_usage());
+                let is_shown =
+                    move |it: &Event| future::ready(!(hides_usage && chat::is_only_usage(it)));
+                let events = events
+                    .try_filter(is_shown)
+                    .map_err(move |it| it.to_error(&provider));
+                (Body::Events(events.boxed()), trouble)
+            }
+        };
+        let mut answer = match (self.encoder(prepared), body) {
             (None, body) => {
-                return Ok(Answer {
+                let answer = Answer {
                     status,
                     headers,
                     body,
-                });
+                };
+                return match trouble {
+                    Some(_) => Err(Fault::Inside(answer.into())),
+                    None => Ok(answer),
+                };
             }
             (Some(_), Body::Events(events)) => Answer::events(events),
-            (Some(_), Body::Whole(body)) if !status.is_success() => {
-                translate::rewrite_error(status, body)
+            (Some(encoder), Body::Whole(whole)) if status.is_success() => {
+                Answer::json(status, encoder.plain([&whole])?)
             }
-            (Some(dialect), Body::Whole(body)) => {
-                Answer::json(status, dialect.completion(body, self.target.model())?)
+            (Some(_), Body::Whole(error)) => {
+                Answer::translated_error(self.request.endpoint.api(), status, &error)
             }
         };
         headers::carry_over(&headers, &prepared.notes, &mut answer.headers);
         Ok(answer)
+    }
+
+    /// `None` where the provider speaks the app's dialect.
+    fn encoder(&self, prepared: &Prepared<'_>) -> Option<Encoder> {
+        let dialect = self
+            .request
+            .endpoint
+            .conversation()
+            .filter(|_| prepared.is_translated())?;
+        let reports_usage = self.request.settings().reports_usage;
+        Some(Encoder::new(dialect, self.target.model(), reports_usage))
     }
 }
 

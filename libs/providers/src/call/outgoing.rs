@@ -3,23 +3,24 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use cachecar_core::json::{Edits, Json, quote};
-use cachecar_core::{ApiError, Endpoint};
+use cachecar_core::ApiError;
+use cachecar_core::json::{Edits, Json};
+use cachecar_wire::{Endpoint, Notes, chat, embeddings};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Uri};
 
 use super::Call;
-use crate::additions::{self, Addition};
+use crate::additions::Addition;
 use crate::headers;
 use crate::plan::{Plan, Planner, Support};
-use crate::translate::{self, Dialect, Notes};
 
-/// The request in the provider's own API.
+/// The request in the provider's own dialect.
 pub struct Prepared<'a> {
+    pub endpoint: Endpoint,
     pub uri: Uri,
+    /// Borrowed where the provider speaks the app's dialect.
     body: Cow<'a, Json>,
-    /// `None` where the provider speaks the endpoint itself.
-    pub dialect: Option<Dialect>,
+    headers: &'static [(&'static str, &'static str)],
     pub notes: Notes,
 }
 
@@ -27,7 +28,19 @@ pub struct Prepared<'a> {
 pub struct Outgoing {
     pub body: Bytes,
     pub additions: Vec<Addition>,
-    pub usage_added: bool,
+}
+
+impl Prepared<'_> {
+    pub fn is_translated(&self) -> bool {
+        matches!(self.body, Cow::Owned(_))
+    }
+}
+
+impl Outgoing {
+    /// Whether the stream reports usage that only the gateway asked for.
+    pub fn hides_usage(&self) -> bool {
+        self.additions.contains(&Addition::Usage)
+    }
 }
 
 impl<'a> Call<'a> {
@@ -39,9 +52,8 @@ impl<'a> Call<'a> {
             ..
         } = *self;
         let upstream = self.upstream();
-        upstream.check_usable()?;
         let unfit = |message| Err(ApiError::invalid(message).with_param("model"));
-        if request.endpoint == Endpoint::Embeddings && !target.has_first_model {
+        if request.endpoint == embeddings::ENDPOINT && !target.has_first_model {
             return unfit(format!(
                 "the vectors of {target} would not match the first target's"
             ));
@@ -53,22 +65,24 @@ impl<'a> Call<'a> {
             return Ok(Prepared {
                 uri: upstream.native_uri(path, query, target.model())?,
                 body: Cow::Borrowed(&request.body),
-                dialect: None,
+                endpoint: request.endpoint,
+                headers: &[],
                 notes: Notes::default(),
             });
         }
-        let is_chat = path == Endpoint::Chat.path();
-        let Some(dialect) = Dialect::of(upstream.kind()).filter(|_| is_chat) else {
+        let is_chat = path == chat::ENDPOINT.path();
+        let Some(writer) = upstream.api().writer().filter(|_| is_chat) else {
             return unfit(format!(
                 "`model` leads to {target}, which can't serve {path}"
             ));
         };
         let has_cache = Support::of(target).is_some();
-        let translated = dialect.request(request.fields(), target.model(), has_cache)?;
+        let translated = cachecar_wire::translate(request, writer, target.model(), has_cache)?;
         Ok(Prepared {
             uri: upstream.uri(&translated.path, translated.query)?,
             body: Cow::Owned(translated.body),
-            dialect: Some(dialect),
+            endpoint: translated.endpoint,
+            headers: translated.headers,
             notes: translated.notes,
         })
     }
@@ -79,28 +93,24 @@ impl<'a> Call<'a> {
             target, request, ..
         } = *self;
         let is_refused = |addition| {
-            refused.contains(&addition) || self.upstream().refusals.has(target, addition)
+            refused.contains(&addition) || self.upstream().unwelcome.has(target, addition)
         };
-        let (is_native, is_chat) = (
-            prepared.dialect.is_none(),
-            request.endpoint == Endpoint::Chat,
-        );
-        let fields = request.fields();
         let mut edits = Edits::new(&prepared.body);
         let mut additions = Vec::new();
 
-        if is_native && request.model() != **target.model() {
-            edits.set(fields, "model", &quote(target.model()));
+        if !prepared.is_translated() {
+            request.set_model(target.model(), &mut edits);
         }
-        if is_native && is_chat {
-            translate::shorten_ids(fields, &mut edits);
-        }
-        // A translated stream reports its usage anyway.
-        let mut usage_added = is_chat && request.streams() && !additions::asks_for_usage(fields);
-        if usage_added && is_native {
-            usage_added =
-                !is_refused(Addition::Usage) && additions::ask_for_usage(fields, &mut edits);
-            additions.extend(usage_added.then_some(Addition::Usage));
+        if prepared.endpoint == chat::ENDPOINT {
+            let fields = prepared.body.root();
+            chat::shorten_ids(fields, &mut edits);
+            let lacks_usage = request.streams() && !request.settings().reports_usage;
+            if lacks_usage
+                && !is_refused(Addition::Usage)
+                && chat::ask_for_usage(fields, &mut edits)
+            {
+                additions.push(Addition::Usage);
+            }
         }
         let lost_object = refused
             .iter()
@@ -109,6 +119,7 @@ impl<'a> Call<'a> {
             let planner = Planner {
                 target,
                 request,
+                endpoint: prepared.endpoint,
                 body: prepared.body.root(),
                 last_message_at: prepared.notes.last_message_at,
             };
@@ -121,16 +132,15 @@ impl<'a> Call<'a> {
         Outgoing {
             body: edits.into_bytes(),
             additions,
-            usage_added,
         }
     }
 
     pub(super) fn headers(&self, prepared: &Prepared<'_>) -> HeaderMap {
-        let (app, is_native) = (&self.request.headers, prepared.dialect.is_none());
+        let (app, is_native) = (&self.request.headers, !prepared.is_translated());
         let mut headers = headers::outgoing(self.upstream(), app, self.caller, is_native);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if let Some(dialect) = prepared.dialect {
-            dialect.add_headers(&mut headers);
+        for &(name, value) in prepared.headers {
+            headers.insert(name, HeaderValue::from_static(value));
         }
         headers
     }

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cachecar_core::json::{Edits, Json, Node, quote};
-use cachecar_core::{Key, KeyHasher};
+use cachecar_core::json::{Edits, Node};
+use cachecar_core::{Key, KeyHasher, Purpose, Tokens};
+use cachecar_wire::gemini::cache;
+use cachecar_wire::{Api, Event, Request};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Support;
-use super::prompt::size;
-use crate::Target;
-use crate::body::Chunks;
-use crate::headers::X_GOOG_API_KEY;
-use crate::translate::model_name;
+use super::{Support, size};
+use crate::door::Tab;
+use crate::observe::Planned;
+use crate::{Target, open_tab};
 
 const TTL: Duration = Duration::from_mins(5);
 /// An object is retired this much early, so that it can't expire under a request.
@@ -27,9 +27,6 @@ const MARGIN: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_secs(30);
 const MOST_OBJECTS: usize = 1024;
-const LARGEST_ANSWER: usize = 1 << 20;
-/// These move into the object: a request that repeats them is refused.
-const HEAD: [&str; 3] = ["systemInstruction", "tools", "toolConfig"];
 
 /// An object's name once it has been created; `None` if that failed.
 type Name = Shared<BoxFuture<'static, Option<Arc<str>>>>;
@@ -74,36 +71,34 @@ struct Cut {
 
 pub async fn plan<'a>(
     target: &Target,
+    request: &Request,
     body: Node<'a>,
     support: Support,
     headers: HeaderMap,
     edits: &mut Edits<'a>,
-) -> Result<Key, &'static str> {
-    let turns: Vec<_> = body.list("contents").collect();
+) -> Result<Key, Planned> {
+    let turns = cache::turns(body);
     let cuts = cuts(target, body, &turns, &headers);
     let create = |cut: Cut| {
-        let object = object(target, body, &turns[..cut.turns]);
+        let object = cache::object(body, cut.turns, target.model(), TTL);
+        let tab = open_tab(Purpose::CacheObject, target, request, request);
         // A task of its own: the first request may leave while others wait for the name.
-        let task = tokio::spawn(create(target.clone(), headers, object, cut.key));
+        let task = tokio::spawn(create(target.clone(), tab, headers, object, cut.key));
         task.map(|name| name.ok().flatten()).boxed().shared()
     };
     let (cut, name) = target.upstream.objects.choose(&cuts, support, create)?;
-    let name = name.await.ok_or("failed")?;
+    let name = name.await.ok_or(Planned::Failed)?;
 
-    let (contents, first_sent) = body
-        .get("contents")
-        .zip(turns.get(cut.turns))
-        .ok_or("too_short")?;
-    edits.remove_items(contents, |turn| turn.span().start < first_sent.span().start);
-    edits.remove_members(body, |name| HEAD.iter().any(|it| name.is(it)));
-    edits.set(body, "cachedContent", &quote(&name));
+    cache::refer(body, cut.turns, &name, edits).ok_or(Planned::TooShort)?;
     Ok(cut.key)
 }
 
 /// Every cut that leaves a turn to send, shortest first.
 fn cuts(target: &Target, body: Node<'_>, turns: &[Node<'_>], headers: &HeaderMap) -> Vec<Cut> {
-    let credential = headers.get(X_GOOG_API_KEY).map(|key| key.as_bytes());
-    let head = HEAD.map(|name| body.get(name));
+    let credential = headers
+        .get(Api::Gemini.key_header().0)
+        .map(|key| key.as_bytes());
+    let head = cache::head(body);
     let mut hasher = KeyHasher::default();
     hasher
         .part(&**target.model())
@@ -139,8 +134,8 @@ impl Objects {
         cuts: &[Cut],
         support: Support,
         create: impl FnOnce(Cut) -> Name,
-    ) -> Result<(Cut, Name), &'static str> {
-        let longest = *cuts.last().ok_or("too_short")?;
+    ) -> Result<(Cut, Name), Planned> {
+        let longest = *cuts.last().ok_or(Planned::TooShort)?;
         let now = Instant::now();
         let mut objects = self.0.lock();
         objects.retain(|_, object| object.until > now);
@@ -148,10 +143,10 @@ impl Objects {
         let live = live.find_map(|cut| Some((*cut, objects.get_mut(&cut.key)?.reuse())));
         let uncached = longest.size - live.as_ref().map_or(0, |(cut, _)| cut.size);
         if !support.is_reached_by(uncached) {
-            return live.ok_or("too_short");
+            return live.ok_or(Planned::TooShort);
         }
         if objects.len() >= MOST_OBJECTS {
-            return live.ok_or("failed");
+            return live.ok_or(Planned::Failed);
         }
         let name = create(longest);
         objects.insert(longest.key, Object::new(name.clone(), TTL - MARGIN));
@@ -174,36 +169,35 @@ impl Objects {
     }
 }
 
-fn object(target: &Target, body: Node<'_>, turns: &[Node<'_>]) -> Bytes {
-    let model = quote(&format!("models/{}", model_name(target.model())));
-    let mut object = Vec::with_capacity(body.raw().len() + model.len() + 64);
-    object.extend(format!(r#"{{"model":{model},"ttl":"{}s""#, TTL.as_secs()).bytes());
-    for (name, part) in HEAD.iter().filter_map(|name| Some((name, body.get(name)?))) {
-        object.extend(format!(r#","{name}":"#).bytes());
-        object.extend_from_slice(part.raw());
-    }
-    for (index, turn) in turns.iter().enumerate() {
-        object.extend(if index == 0 { r#","contents":["# } else { "," }.bytes());
-        object.extend_from_slice(turn.raw());
-    }
-    object.extend(if turns.is_empty() { "}" } else { "]}" }.bytes());
-    object.into()
-}
-
-async fn create(target: Target, headers: HeaderMap, object: Bytes, key: Key) -> Option<Arc<str>> {
+async fn create(
+    target: Target,
+    mut tab: Tab,
+    headers: HeaderMap,
+    object: Bytes,
+    key: Key,
+) -> Option<Arc<str>> {
     let upstream = &target.upstream;
     let exchange = async {
-        let mut request = http::Request::new(object.into());
+        let mut request = http::Request::new(object);
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = upstream.uri("/v1beta/cachedContents", None).ok()?;
+        *request.uri_mut() = upstream.uri(cache::PATH, None).ok()?;
         *request.headers_mut() = headers;
-        let (mut head, body) = upstream.client.send(request).await.ok()?.into_parts();
-        let chunks = Chunks::new(&mut head.headers, body, PATIENCE).ok()?;
-        let created = Json::parse(chunks.whole(None, LARGEST_ANSWER).await.ok()?).ok()?;
-        let name = created
-            .root()
-            .text("name")
-            .filter(|_| head.status.is_success())?;
+        let reply = upstream
+            .permit(&tab.meter)
+            .ok()?
+            .send(request, 0)
+            .await
+            .ok()?;
+        let (head, begun) = reply.begin().await.ok()?;
+        let created = begun.whole(Event::plain).await.ok()?;
+        let (name, input) = cache::created(created.json().filter(|_| head.status.is_success())?)?;
+        tab.reported(
+            None,
+            Tokens {
+                input,
+                ..Tokens::default()
+            },
+        );
         Some(Arc::from(name))
     };
     let patience = PATIENCE.min(upstream.settings.failover.first_byte_timeout());

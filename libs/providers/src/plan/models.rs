@@ -1,11 +1,10 @@
 //! Which models have a prompt cache, and from what length.
 
 use cachecar_crds::spec::providers::{PromptCacheModel, ProviderType};
+use cachecar_wire::BYTES_PER_TOKEN;
 
 use crate::Target;
 
-/// Counting tokens would need each model's tokenizer. A wrong guess costs only a missed saving.
-const BYTES_PER_TOKEN: usize = 4;
 const DEFAULT_MINIMUM: u32 = 1024;
 
 /// Patterns and their minimums in tokens. The first match wins.

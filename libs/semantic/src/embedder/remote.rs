@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{Endpoint, Key, KeyHasher, Models, Request};
+use cachecar_core::{Key, KeyHasher, Purpose};
 use cachecar_crds::Config;
 use cachecar_crds::spec::semantic as spec;
-use serde::Deserialize;
-use serde_json::json;
+use cachecar_wire::{Models, Request, embeddings};
 
 use super::Failure;
 
@@ -19,16 +18,6 @@ pub struct Remote {
     models: Arc<dyn Models>,
     /// With no key of its own, the provider judges each caller's.
     has_key: bool,
-}
-
-#[derive(Deserialize)]
-struct Embeddings {
-    data: [Embedding; 1],
-}
-
-#[derive(Deserialize)]
-struct Embedding {
-    embedding: Vec<f32>,
 }
 
 impl Remote {
@@ -50,24 +39,21 @@ impl Remote {
     }
 
     pub(super) async fn embed(&self, text: &str, caller: &Request) -> Result<Vec<f32>, Failure> {
-        let mut body = json!({"model": self.spec.model, "input": text});
-        if let Some(dimensions) = self.spec.dimensions {
-            body["dimensions"] = dimensions.into();
-        }
-        let request = Request::parse(Endpoint::Embeddings, body.to_string())
+        let request = embeddings::request(&self.spec.model, text, self.spec.dimensions)
             .map_err(|_| Failure::Refused("no_question"))?;
-        let answer = self.models.ask(Some(&self.spec.provider), request, caller);
+        let answer = self.models.ask(
+            Purpose::Embedder,
+            Some(&self.spec.provider),
+            request,
+            caller,
+        );
         // The provider's own message could quote the question, so only its status is passed on.
         let answer = answer.await.map_err(|error| match error.status.as_u16() {
             400 | 413 | 422 => Failure::Refused("embedder_refused"),
             401 | 403 | 429 if !self.has_key => Failure::Refused("embedder_refused"),
             status => Failure::Down(format!("the provider gave {status} ({})", error.code)),
         })?;
-        match serde_json::from_slice(&answer) {
-            Ok(Embeddings { data: [only] }) if only.embedding.len() <= LONGEST_VECTOR => {
-                Ok(only.embedding)
-            }
-            _ => Err(Failure::Down("the answer is not one embedding".into())),
-        }
+        let vector = embeddings::only_vector(&answer).filter(|it| it.len() <= LONGEST_VECTOR);
+        vector.ok_or_else(|| Failure::Down("the answer is not one embedding".into()))
     }
 }

@@ -1,0 +1,172 @@
+//! The one way to a provider. Every call needs a permit, and runs up a [`Meter`].
+//!
+//! ```text
+//! Upstream ─ permit ─► Permit ─ send ─► Reply ─► a whole answer, events, or a relayed body
+//!                                         └────► Meter ─► the request's record, or a Tab's
+//! ```
+
+mod chunks;
+mod client;
+mod events;
+mod meter;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use cachecar_core::{ApiError, Budget};
+use cachecar_wire::{Conversation, Event, UsageFinder};
+use futures_util::stream::BoxStream;
+use http::response::Parts;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use chunks::Chunks;
+pub use client::Client;
+pub use meter::{Books, Meter, Pulse, Tab};
+
+use crate::fault::Fault;
+use crate::headers;
+use crate::upstream::{Credential, Upstream};
+
+/// Events whose faults may yet be a reason to try another target.
+pub type Decoded = BoxStream<'static, Result<Event, Fault>>;
+
+/// What the calls to one provider share.
+pub struct Door {
+    client: Client,
+    pub books: Books,
+    /// For the large answers of all providers.
+    answers: Budget,
+}
+
+pub struct Permit<'a> {
+    upstream: &'a Upstream,
+    meter: &'a Meter,
+}
+
+/// An answer whose body has yet to be read.
+pub struct Reply {
+    pub head: Parts,
+    body: Incoming,
+    meter: Meter,
+    idle: Duration,
+    largest: usize,
+    answers: Budget,
+}
+
+/// An answer that is not streamed, whose first bytes have come.
+pub struct Begun {
+    chunks: Chunks,
+    first: Option<Bytes>,
+    meter: Meter,
+    largest: usize,
+    answers: Budget,
+}
+
+impl Door {
+    pub fn new(
+        tls: Arc<rustls::ClientConfig>,
+        connect: Duration,
+        books: Books,
+        answers: Budget,
+    ) -> Self {
+        Self {
+            client: Client::new(tls, connect),
+            books,
+            answers,
+        }
+    }
+}
+
+impl Upstream {
+    pub fn permit<'a>(&'a self, meter: &'a Meter) -> Result<Permit<'a>, ApiError> {
+        self.check_usable()?;
+        Ok(Permit {
+            upstream: self,
+            meter,
+        })
+    }
+}
+
+impl Permit<'_> {
+    /// `estimate` is the input tokens to count if the provider takes the call and reports none.
+    pub async fn send(&self, request: Request<Bytes>, estimate: u64) -> Result<Reply, Fault> {
+        let (mut head, body) = request.into_parts();
+        if let Credential::Aws(aws) = &self.upstream.credential {
+            // The other headers stay unsigned, since a mesh may rewrite them.
+            let unsigned = std::mem::take(&mut head.headers);
+            Box::pin(aws.sign(&mut head, &body)).await?;
+            let signed = std::mem::replace(&mut head.headers, unsigned);
+            head.headers.extend(signed);
+        }
+        self.send_body(Request::from_parts(head, body.into()), estimate)
+            .await
+    }
+
+    /// For a body that is passed on as it arrives.
+    pub async fn send_body(&self, request: Request<Body>, estimate: u64) -> Result<Reply, Fault> {
+        let Upstream { door, settings, .. } = self.upstream;
+        self.meter.begin(estimate);
+        let response = door.client.send(request).await;
+        if !response.as_ref().is_ok_and(|it| it.status().is_success()) {
+            self.meter.refused();
+        }
+        let (mut head, body) = response?.into_parts();
+        headers::keep_end_to_end(&mut head.headers);
+        Ok(Reply {
+            head,
+            body,
+            meter: self.meter.clone(),
+            idle: settings.failover.idle_timeout(),
+            largest: settings.largest_answer,
+            answers: door.answers.clone(),
+        })
+    }
+}
+
+impl Reply {
+    /// Waits for the first bytes of an answer that is not streamed.
+    pub async fn begin(mut self) -> Result<(Parts, Begun), Fault> {
+        let mut chunks = Chunks::new(&mut self.head, self.body, self.idle)?;
+        let begun = Begun {
+            first: chunks.next().await?,
+            chunks,
+            meter: self.meter,
+            largest: self.largest,
+            answers: self.answers,
+        };
+        Ok((self.head, begun))
+    }
+
+    pub fn events(mut self, dialect: &'static dyn Conversation) -> Result<(Parts, Decoded), Fault> {
+        let chunks = Chunks::new(&mut self.head, self.body, self.idle)?;
+        Ok((self.head, events::decode(chunks, dialect, self.meter)))
+    }
+
+    /// The body as it comes, of any size. `tab` gets the usage that it reports, if any.
+    pub fn relay(self, tab: Option<Tab>) -> Response<Body> {
+        let Some(mut tab) = tab.filter(|_| self.head.status.is_success()) else {
+            return Response::from_parts(self.head, Body::new(self.body));
+        };
+        let mut finder = UsageFinder::default();
+        let body = self.body.map_frame(move |frame| {
+            if let Some((model, tokens)) = frame.data_ref().and_then(|it| finder.push(it)) {
+                tab.reported(model, tokens);
+            }
+            frame
+        });
+        Response::from_parts(self.head, Body::new(body))
+    }
+}
+
+impl Begun {
+    pub async fn whole(self, decode: impl FnOnce(Bytes) -> Event) -> Result<Event, Fault> {
+        let bytes = self.chunks.whole(self.first, self.largest, &self.answers);
+        let whole = decode(bytes.await?);
+        self.meter.read(&whole);
+        Ok(whole)
+    }
+}

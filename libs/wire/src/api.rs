@@ -1,0 +1,95 @@
+//! What the dialects of one vendor share: headers, and the shape of an error.
+
+use cachecar_core::ApiError;
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+use serde_json::Value;
+
+use crate::{Writer, chat, converse, gemini, messages};
+
+/// A family of routes with one error shape and one kind of credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Api {
+    OpenAi,
+    Anthropic,
+    SystemOne,
+    Bedrock,
+    Gemini,
+}
+
+const fn name(name: &'static str) -> HeaderName {
+    HeaderName::from_static(name)
+}
+
+impl Api {
+    /// The header that takes an API key, and what goes before the key.
+    pub fn key_header(self) -> (HeaderName, &'static str) {
+        match self {
+            Self::OpenAi | Self::SystemOne | Self::Bedrock => (AUTHORIZATION, "Bearer "),
+            Self::Anthropic => (name("x-api-key"), ""),
+            Self::Gemini => (name("x-goog-api-key"), ""),
+        }
+    }
+
+    /// Where this API's clients may put a credential.
+    pub fn credential_headers(self) -> [HeaderName; 2] {
+        match self {
+            Self::OpenAi => [AUTHORIZATION, name("api-key")],
+            Self::Anthropic | Self::SystemOne | Self::Bedrock => [AUTHORIZATION, name("x-api-key")],
+            Self::Gemini => [AUTHORIZATION, name("x-goog-api-key")],
+        }
+    }
+
+    /// The headers that choose a version or a feature.
+    pub fn feature_headers(self) -> &'static [HeaderName] {
+        static OPENAI: [HeaderName; 1] = [name("openai-beta")];
+        static ANTHROPIC: [HeaderName; 2] = [name("anthropic-version"), name("anthropic-beta")];
+        match self {
+            Self::OpenAi => &OPENAI,
+            Self::Anthropic => &ANTHROPIC,
+            Self::SystemOne | Self::Bedrock | Self::Gemini => &[],
+        }
+    }
+
+    /// The headers that name the caller's account. They go only where its credential may.
+    pub fn account_headers(self) -> &'static [HeaderName] {
+        static OPENAI: [HeaderName; 2] = [name("openai-organization"), name("openai-project")];
+        static ANTHROPIC: [HeaderName; 2] = [
+            name("anthropic-workspace-id"),
+            name("anthropic-user-profile-id"),
+        ];
+        match self {
+            Self::OpenAi => &OPENAI,
+            Self::Anthropic => &ANTHROPIC,
+            Self::SystemOne | Self::Bedrock | Self::Gemini => &[],
+        }
+    }
+
+    /// How a request in another API's dialect is written for this one.
+    pub fn writer(self) -> Option<&'static dyn Writer> {
+        match self {
+            Self::Anthropic => Some(&messages::Messages),
+            Self::Bedrock => Some(&converse::Converse),
+            Self::Gemini => Some(&gemini::Gemini),
+            Self::OpenAi | Self::SystemOne => None,
+        }
+    }
+
+    pub fn error_body(self, error: &ApiError) -> Value {
+        match self {
+            Self::OpenAi | Self::SystemOne => chat::error_body(error),
+            Self::Anthropic => messages::error_body(error),
+            Self::Bedrock => converse::error_body(error),
+            Self::Gemini => gemini::error_body(error),
+        }
+    }
+
+    /// The API under whose prefix apps call this one.
+    pub(crate) fn served_as(self) -> Self {
+        match self {
+            Self::SystemOne => Self::OpenAi,
+            Self::OpenAi | Self::Anthropic | Self::Bedrock | Self::Gemini => self,
+        }
+    }
+}

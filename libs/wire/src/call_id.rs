@@ -1,0 +1,65 @@
+//! The ids of tool calls, which also carry Gemini's thought signatures.
+//!
+//! Gemini wants a signature back with its call. The id is the one thing that every client returns
+//! unchanged, and it needs no state here, so any pod can serve the next turn.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use cachecar_core::json::{Edits, Node, quote};
+use memchr::memmem;
+
+/// Stands between an id and its signature. Clients store these, so the digit is a format version.
+const MARKER: &str = "__sig1_";
+/// Bedrock's limit.
+const LONGEST: usize = 64;
+
+pub struct CallId {
+    /// In the characters that every provider allows.
+    pub plain: String,
+    pub signature: Option<String>,
+}
+
+impl CallId {
+    /// `beside` is a signature in the field where Google's own OpenAI endpoint puts it.
+    pub fn read(id: Node<'_>, beside: Option<Node<'_>>) -> Self {
+        let id = id.as_str().unwrap_or_default();
+        let (plain, encoded) = id.split_once(MARKER).unzip();
+        let decode = |encoded| String::from_utf8(URL_SAFE_NO_PAD.decode(encoded).ok()?).ok();
+        let allowed = |it: char| {
+            if it.is_ascii_alphanumeric() || it == '-' {
+                it
+            } else {
+                '_'
+            }
+        };
+        let plain: String = plain.unwrap_or(&id).chars().map(allowed).collect();
+        Self {
+            plain: plain[plain.len().saturating_sub(LONGEST)..].into(),
+            signature: encoded
+                .and_then(decode)
+                .or_else(|| Some(beside?.as_str()?.into())),
+        }
+    }
+
+    pub fn write(plain: &str, signature: &str) -> String {
+        match signature {
+            "" => plain.into(),
+            _ => [plain, MARKER, &URL_SAFE_NO_PAD.encode(signature)].concat(),
+        }
+    }
+}
+
+/// Takes the signatures out of a chat request for OpenAI, which limits the length of an id.
+pub fn shorten_ids<'a>(chat: Node<'a>, edits: &mut Edits<'a>) {
+    if memmem::find(chat.raw(), MARKER.as_bytes()).is_none() {
+        return;
+    }
+    for message in chat.list("messages") {
+        let calls = message.list("tool_calls").filter_map(|call| call.get("id"));
+        for id in calls.chain(message.get("tool_call_id")) {
+            if let Some((plain, _)) = id.as_str().unwrap_or_default().split_once(MARKER) {
+                edits.replace(id, quote(plain));
+            }
+        }
+    }
+}

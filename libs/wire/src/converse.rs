@@ -1,0 +1,166 @@
+//! Bedrock's Converse.
+
+mod decode;
+mod encode;
+mod read;
+mod write;
+
+use bytes::Bytes;
+use cachecar_core::ApiError;
+use cachecar_core::json::{Edits, Kind, Node, Spot, quote};
+use cachecar_core::sse::Frame;
+use serde_json::{Value, json};
+
+use crate::decode::Reading;
+use crate::encode::{Draft, Step};
+use crate::framing::{Framing, amazon_frame};
+use crate::meaning::{Meaning, Member, has_signature};
+use crate::request::require;
+use crate::{Api, Content, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt};
+use crate::{Reliance, Settings, Streaming, prompt, system};
+
+pub const ENDPOINT: Endpoint = Endpoint {
+    dialect: &Converse,
+    path: "/model/{model}/converse",
+};
+const STREAM: Endpoint = Endpoint {
+    dialect: &Converse,
+    path: "/model/{model}/converse-stream",
+};
+
+pub(crate) struct Converse;
+
+impl Dialect for Converse {
+    fn api(&self) -> Api {
+        Api::Bedrock
+    }
+
+    fn operation(&self) -> &'static str {
+        "chat"
+    }
+
+    fn routes(&self) -> &'static [&'static str] {
+        &[ENDPOINT.path, STREAM.path]
+    }
+
+    fn fields<'a>(&self, _: &str, body: Node<'a>) -> Node<'a> {
+        body
+    }
+
+    fn check(&self, fields: Node<'_>) -> Result<(), ApiError> {
+        require(fields, "messages", Kind::Array, false)
+    }
+
+    fn find_ordered(&self, fields: Node<'_>, ordered: &mut Vec<Spot>) {
+        let specs = read::tools(fields).filter_map(|tool| tool.get("toolSpec"));
+        let strict = specs.filter(|spec| spec.flag("strict"));
+        strict.for_each(|spec| prompt::find_properties(spec, ordered));
+    }
+
+    fn reliance(&self, fields: Node<'_>, _: &str) -> Option<Reliance> {
+        read::reliance(fields)
+    }
+
+    #[rustfmt::skip]
+    fn meaning(&self, member: Member<'_>) -> Meaning {
+        match member.name {
+            "json" if member.parent == "inputSchema" => Meaning::Schema,
+            "input" | "json" | "requestMetadata" if !member.is_string() => Meaning::Data,
+            "bytes" | "redactedContent" | "signature" => member.encoded(),
+            "name" if member.parent.starts_with("tool") => member.keyword(),
+            "format" | "role" | "status" | "stopReason" | "toolUseId" | "ttl" | "type" => member.keyword(),
+            "cachePoint" | "content" | "delta" | "document" | "image" | "inputSchema" | "message"
+            | "messages" | "output" | "reasoningContent" | "reasoningText" | "source" | "start"
+            | "system" | "tool" | "toolChoice" | "toolConfig" | "toolResult" | "toolSpec" | "toolUse"
+            | "tools" | "video" => Meaning::Protocol,
+            _ => Meaning::Unknown,
+        }
+    }
+
+    fn is_signed(&self, item: Node<'_>) -> bool {
+        let thinking = item.at(&["reasoningContent", "reasoningText"]);
+        thinking.is_some_and(has_signature)
+    }
+
+    fn decode(&self, body: Bytes) -> Event {
+        Reading::whole(body, decode::answer)
+    }
+
+    fn conversation(&self) -> Option<&dyn Conversation> {
+        Some(self)
+    }
+}
+
+impl Conversation for Converse {
+    fn settings<'a>(&self, fields: Node<'a>) -> Settings<'a> {
+        read::settings(fields)
+    }
+
+    fn read<'a>(&self, fields: Node<'a>) -> Prompt<'a> {
+        read::prompt(fields)
+    }
+
+    fn prepend_system<'a>(&self, fields: Node<'a>, text: &str, edits: &mut Edits<'a>) {
+        system::push_front(
+            fields,
+            "system",
+            &format!(r#"{{"text":{}}}"#, quote(text)),
+            edits,
+        );
+    }
+
+    fn remove_system<'a>(&self, fields: Node<'a>, edits: &mut Edits<'a>) {
+        system::remove(fields, "messages", Some("system"), edits);
+    }
+
+    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool {
+        let node = match place {
+            Place::Tool(tool) => tool.node,
+            Place::Block(_, block) if matches!(block.content, Content::Thinking) => return false,
+            Place::Block(_, block) => block.node,
+        };
+        edits.wrap(node, "", r#",{"cachePoint":{"type":"default"}}"#);
+        true
+    }
+
+    fn direct<'a>(&self, _: Node<'a>, _: Directive<'_>, _: &mut Edits<'a>) -> bool {
+        false
+    }
+
+    fn streaming(&self) -> Streaming {
+        Streaming {
+            framing: Framing::Amazon,
+            terminator: None,
+            sequence: None,
+            block_index: Some("contentBlockIndex"),
+            addresses: [&["contentBlockIndex"], &[]],
+            companions: &[],
+        }
+    }
+
+    fn decode_event(&self, name: &str, event: Node<'_>, reading: &mut Reading) {
+        decode::event(name, event, reading);
+    }
+
+    fn encode_step(&self, draft: &Draft, step: Step<'_>, frames: &mut Vec<(&'static str, Value)>) {
+        encode::events(draft, step, frames);
+    }
+
+    fn encode(&self, draft: &Draft) -> Value {
+        encode::answer(draft)
+    }
+
+    fn error_frame(&self, error: &ApiError) -> Frame {
+        let name = match error.status.as_u16() {
+            429 => "throttlingException",
+            503 => "serviceUnavailableException",
+            500.. => "modelStreamErrorException",
+            _ => "validationException",
+        };
+        amazon_frame("exception", name, error_body(error).to_string().as_bytes())
+    }
+}
+
+pub(crate) fn error_body(error: &ApiError) -> Value {
+    json!({"message": error.message})
+}

@@ -1,0 +1,116 @@
+//! A provider's error. The APIs and their imitators agree on little, so one reader takes them all.
+
+use cachecar_core::ApiError;
+use cachecar_core::json::{Kind, Node};
+use cachecar_core::sse::Frame;
+use http::header::RETRY_AFTER;
+use http::{HeaderValue, StatusCode};
+
+use crate::framing::Framing;
+use crate::{Answer, Api, Conversation, Event};
+
+/// Words in the code of an error that another target might not have met.
+#[rustfmt::skip]
+const TROUBLE: [&str; 24] = [
+    "api_error", "auth", "billing", "busy", "capacity", "connect", "credit", "deadline", "engine",
+    "exhausted", "gateway", "internal", "modelstream", "network", "overload", "provider", "quota",
+    "rate_limit", "server", "throttl", "timeout", "too_many_requests", "unavailable", "upstream",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The provider's own words, which may quote the prompt.
+    pub message: String,
+    /// Whether the request was at fault, so that no other target would do better.
+    pub blames_request: bool,
+}
+
+impl Failure {
+    pub(crate) fn unexplained() -> Self {
+        Self {
+            message: "it gave no reason".into(),
+            blames_request: false,
+        }
+    }
+
+    /// The error that an answer or an event reports, in a member or by being one.
+    pub(crate) fn within(holder: Node<'_>) -> Option<Self> {
+        let flat = holder.has("type", "error").then_some(holder);
+        let error = holder.get("error").filter(|it| !it.is_empty()).or(flat)?;
+        Some(Self::read(error, None))
+    }
+
+    /// `kind` is the error's name, if its frame gave one.
+    pub(crate) fn read(error: Node<'_>, kind: Option<&str>) -> Self {
+        let codes = || {
+            ["code", "type", "status"]
+                .into_iter()
+                .filter_map(|it| error.get(it))
+        };
+        let number = |code: Node<'_>| code.as_u64().or_else(|| code.as_str()?.parse().ok());
+        let names = codes().filter_map(Node::as_str).chain(kind.map(Into::into));
+        let names: Vec<_> = names
+            .map(|name| name.to_lowercase())
+            .filter(|name| !matches!(&**name, "" | "error"))
+            .collect();
+        let is_trouble = |name: &String| TROUBLE.iter().any(|word| name.contains(word));
+        Self {
+            message: words(error).unwrap_or_else(|| Self::unexplained().message),
+            blames_request: match codes().find_map(number) {
+                Some(status) => matches!(status, 400 | 413 | 422),
+                None => !names.is_empty() && !names.iter().any(is_trouble),
+            },
+        }
+    }
+}
+
+fn words(error: Node<'_>) -> Option<String> {
+    let message = error.text("message").or(error.text("Message"));
+    Some(message.or(error.as_str())?.into())
+}
+
+impl Event {
+    /// The body of an error with this status, as the last event of a stream.
+    pub fn into_error_frame(self, dialect: &dyn Conversation, status: StatusCode) -> Frame {
+        let root = self.json().map(|json| json.root());
+        match root.filter(|it| it.get("error").is_some_and(|it| it.kind() == Kind::Object)) {
+            Some(error) if dialect.streaming().framing == Framing::Sse => {
+                Frame::new(Some("error"), error.raw())
+            }
+            _ => {
+                let message = root
+                    .and_then(words)
+                    .unwrap_or_else(|| format!("the provider answered {status}"));
+                dialect.error_frame(&ApiError::new(status, "upstream_error", message))
+            }
+        }
+    }
+}
+
+impl Answer {
+    /// Another API's error, in the shape of `api`.
+    pub fn translated_error(api: Api, status: StatusCode, body: &Event) -> Self {
+        let root = body.json().map(|json| json.root());
+        let error = root.map(|root| root.get("error").unwrap_or(root));
+        let status = match status.as_u16() {
+            // Bedrock's status for a failure of the model itself.
+            424 => StatusCode::BAD_GATEWAY,
+            _ => status,
+        };
+        let message = error.and_then(words);
+        let message = message.unwrap_or_else(|| format!("the provider answered {status}"));
+        let mut answer = Self::error(api, &ApiError::new(status, "upstream_error", message));
+        let delay = error.and_then(retry_delay);
+        answer.headers.extend(delay.map(|it| (RETRY_AFTER, it)));
+        answer
+    }
+}
+
+/// Gemini says how long to wait in the body, as in `"retryDelay": "30s"`.
+fn retry_delay(error: Node<'_>) -> Option<HeaderValue> {
+    let delay = error
+        .list("details")
+        .find_map(|detail| detail.text("retryDelay"))?;
+    let seconds: f64 = delay.strip_suffix('s')?.parse().ok()?;
+    Some((seconds.ceil() as u64).into())
+}

@@ -1,0 +1,65 @@
+//! Every API dialect that the gateway speaks, with no I/O. No other crate names a dialect's JSON.
+//!
+//! ```text
+//! app's bytes ─ read ─► Prompt ─► the same bytes, spliced ─► a provider of this dialect
+//!                          └────► write ───────────────────► a provider of another
+//!
+//! provider's bytes ─ Decoder ─► Event ─► the frame as it came, or from the Splicer ─► app
+//!                                  └───► Encoder, for another dialect ──────────────► app
+//! ```
+//!
+//! A dialect is a folder that implements the traits in `dialect.rs`, which is the place to start.
+
+pub mod chat;
+pub mod converse;
+pub mod embeddings;
+pub mod gemini;
+pub mod messages;
+pub mod responses;
+pub mod system_one;
+
+mod answer;
+mod api;
+mod call_id;
+mod decode;
+mod dialect;
+mod doc;
+mod encode;
+mod endpoint;
+mod event;
+mod failure;
+mod framing;
+mod marks;
+mod meaning;
+mod models;
+mod prompt;
+mod reliance;
+mod request;
+mod splice;
+mod summary;
+mod system;
+#[cfg(test)]
+mod tests;
+mod texts;
+mod translate;
+mod usage;
+
+pub use answer::{Answer, Body, Broken, Events};
+pub use api::Api;
+pub use decode::{Decoder, LARGEST_EVENT};
+pub use dialect::{Conversation, Dialect, Streaming};
+pub use encode::{Encoder, FixedAnswer, Untold};
+pub use endpoint::{Address, Endpoint, could_climb, is_within};
+pub use event::{Delta, Event, Finish, Part, PartKind, Piece};
+pub use failure::Failure;
+pub use framing::FramingError;
+pub use marks::{Directive, Place, has_directive};
+pub use models::Models;
+pub use prompt::{Block, Content, Format, Prompt, Role, Settings, Tool, Turn};
+pub use reliance::Reliance;
+pub use request::{BYTES_PER_TOKEN, Request};
+pub use splice::Splicer;
+pub use summary::{Ending, Summary};
+pub use texts::{Site, Text, Texts};
+pub use translate::{Notes, Translated, Writer, translate};
+pub use usage::UsageFinder;

@@ -1,0 +1,173 @@
+//! A parsed call to one of the endpoints.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use cachecar_core::json::{Canonical, Edits, Json, Kind, Node, Spot, quote};
+use cachecar_core::{ApiError, UserPath};
+use http::HeaderMap;
+
+use crate::meaning::is_base64;
+use crate::{Endpoint, Prompt, Reliance, Settings};
+
+/// Counting tokens would need each model's tokenizer.
+pub const BYTES_PER_TOKEN: usize = 4;
+/// What an image or a document is taken to cost, however many bytes it has.
+const TOKENS_PER_FILE: usize = 1000;
+
+#[derive(Clone)]
+pub struct Request {
+    pub endpoint: Endpoint,
+    pub query: Option<String>,
+    /// All that the app sent, credentials included.
+    pub headers: HeaderMap,
+    pub user_path: UserPath,
+    pub session: Option<String>,
+    /// A JSON object, decompressed.
+    pub body: Json,
+}
+
+impl Request {
+    /// The member that names the model. The resolved model stands in for it in a key.
+    pub const MODEL: &str = "model";
+
+    pub fn parse(endpoint: Endpoint, body: impl Into<Bytes>) -> Result<Self, ApiError> {
+        let request = Self::unchecked(endpoint, body)?;
+        endpoint.dialect.check(request.fields())?;
+        require(request.fields(), "stream", Kind::Bool, false)?;
+        // Go servers read `Model` as `model`, so it could pick a model whose workflow never ran.
+        check_spelling(request.fields(), &[Self::MODEL])?;
+        Ok(request)
+    }
+
+    /// For a route that takes a body much like the endpoint's.
+    pub fn unchecked(endpoint: Endpoint, body: impl Into<Bytes>) -> Result<Self, ApiError> {
+        let body = Json::parse(body)
+            .map_err(|error| ApiError::invalid(format!("the body is not valid JSON: {error}")))?;
+        if body.root().kind() != Kind::Object {
+            return Err(ApiError::invalid("the body must be a JSON object"));
+        }
+        Ok(Self {
+            endpoint,
+            query: None,
+            headers: HeaderMap::new(),
+            user_path: UserPath::default(),
+            session: None,
+            body,
+        })
+    }
+
+    /// The object that holds the model and the prompt.
+    pub fn fields(&self) -> Node<'_> {
+        (self.endpoint.dialect).fields(self.endpoint.path, self.body.root())
+    }
+
+    /// Empty where the endpoint lets the provider choose.
+    pub fn model(&self) -> Cow<'_, str> {
+        self.fields().text(Self::MODEL).unwrap_or_default()
+    }
+
+    pub fn set_model<'a>(&'a self, model: &str, edits: &mut Edits<'a>) {
+        if self.model() != model {
+            edits.set(self.fields(), Self::MODEL, &quote(model));
+        }
+    }
+
+    pub fn streams(&self) -> bool {
+        self.endpoint.conversation().is_some() && self.fields().flag("stream")
+    }
+
+    pub fn settings(&self) -> Settings<'_> {
+        let conversation = self.endpoint.conversation();
+        conversation.map_or_else(Settings::default, |it| it.settings(self.fields()))
+    }
+
+    /// `None` unless the endpoint is a conversation's.
+    pub fn prompt(&self) -> Option<Prompt<'_>> {
+        Some(self.endpoint.conversation()?.read(self.fields()))
+    }
+
+    /// `model` is the one that the request resolves to.
+    pub fn reliance(&self, model: &str) -> Option<Reliance> {
+        self.endpoint.dialect.reliance(self.fields(), model)
+    }
+
+    /// The values of the top-level members with these names.
+    pub fn spots_of(&self, names: &[String]) -> Vec<Spot> {
+        let members = self.body.root().members();
+        let named = members.filter(|(name, _)| names.iter().any(|it| name.is(it)));
+        named.map(|(_, value)| value.spot()).collect()
+    }
+
+    /// Writes the body's canonical form, without the members whose values are `ignored`.
+    pub fn write_canonical(&self, ignored: Vec<Spot>, write: &mut impl FnMut(&[u8])) {
+        let mut ordered = Vec::new();
+        (self.endpoint.dialect).find_ordered(self.fields(), &mut ordered);
+        Canonical::new(ordered, ignored).write(self.body.root(), write);
+    }
+
+    /// A guess at the input tokens, for a call whose provider never says.
+    pub fn estimated_tokens(&self) -> u64 {
+        let most = TOKENS_PER_FILE * BYTES_PER_TOKEN;
+        let size = |text: &[u8]| match text.len().checked_sub(most) {
+            Some(start) if is_base64(&text[start..text.len() - 1]) => most,
+            _ => text.len(),
+        };
+        let strings = self.body.nodes().filter(|it| it.kind() == Kind::String);
+        let bytes: usize = strings.map(|it| size(it.raw())).sum();
+        bytes.div_ceil(BYTES_PER_TOKEN) as u64
+    }
+
+    /// Go servers read `System` as `system`. Its text would be checked like any other, but it could
+    /// bring back a system prompt that a step removed, or hide token ids.
+    pub fn check_spelling(&self) -> Result<(), ApiError> {
+        let fields = self.fields();
+        let names = ["messages", "input", "system", "instructions", "stream"];
+        check_spelling(fields, &names)?;
+        let mut messages = fields.list("messages").chain(fields.list("input"));
+        messages.try_for_each(|message| check_spelling(message, &["role", "content"]))
+    }
+
+    /// The same call with an edited body.
+    pub fn with_body(&self, body: Json) -> Self {
+        Self {
+            endpoint: self.endpoint,
+            query: self.query.clone(),
+            headers: self.headers.clone(),
+            user_path: self.user_path.clone(),
+            session: self.session.clone(),
+            body,
+        }
+    }
+}
+
+/// Refuses a member of another kind, or a `needed` one that is absent.
+pub fn require(fields: Node<'_>, name: &str, kind: Kind, needed: bool) -> Result<(), ApiError> {
+    let what = match kind {
+        Kind::Bool => "true or false",
+        Kind::Array => "an array",
+        _ => "a string",
+    };
+    let message = match fields.get(name) {
+        Some(value) if value.kind() != kind => format!("`{name}` must be {what}"),
+        None if needed => format!("`{name}` is required"),
+        _ => return Ok(()),
+    };
+    Err(ApiError::invalid(message).with_param(name))
+}
+
+fn check_spelling(object: Node<'_>, fields: &[&str]) -> Result<(), ApiError> {
+    // Go folds case by Unicode's rules, under which `ſ` is an `s`.
+    let fold = |letter: char| letter.to_uppercase().flat_map(char::to_lowercase);
+    let is_odd = |byte: &u8| *byte == b'\\' || !byte.is_ascii() || byte.is_ascii_uppercase();
+    let names = object.members().map(|(name, _)| name);
+    let odd = names.filter(|name| name.raw().iter().any(is_odd));
+    for name in odd.filter_map(Node::as_str) {
+        let is_twin = |it: &&&str| name != **it && name.chars().flat_map(fold).eq(it.chars());
+        if let Some(field) = fields.iter().find(is_twin) {
+            let cause = format!("`{field}` must be written in lower case");
+            return Err(ApiError::invalid(cause).with_param(*field));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! What a Responses request says.
+
+use cachecar_core::json::{Kind, Node};
+
+use crate::system::is_system;
+use crate::{Block, Content, Format, Prompt, Reliance, Role, Settings, Tool, reliance};
+
+pub fn settings(fields: Node<'_>) -> Settings<'_> {
+    let format = fields.at(&["text", "format"]);
+    let mut earlier = ["previous_response_id", "conversation"].into_iter();
+    Settings {
+        limits: [fields.get("max_output_tokens"), None],
+        temperature: fields.get("temperature"),
+        top_p: fields.get("top_p"),
+        format: format.map_or(Format::Text, |it| Format::of_type(it, Some(it))),
+        fallbacks: fields.get("models"),
+        is_stored: fields.get("store").and_then(Node::as_bool) != Some(false),
+        continues: earlier.any(|it| fields.get(it).is_some())
+            || fields.list("input").any(is_reference),
+        reports_usage: true,
+        ..Settings::default()
+    }
+}
+
+pub fn reliance(fields: Node<'_>, model: &str) -> Option<Reliance> {
+    let of_item = |item: Node<'_>| match is_reference(item) {
+        true => Some(Reliance::ProviderState),
+        false => reliance::of_content(item),
+    };
+    let of_member = |name: &str, value: Node<'_>| match name {
+        "input" => value.items().filter_map(of_item).max(),
+        "tools" => value.items().any(is_hosted).then_some(Reliance::ServerTool),
+        "previous_response_id" | "conversation" | "prompt" => Some(Reliance::ProviderState),
+        _ => reliance::of_extension(name, value),
+    };
+    reliance::of_members(fields, of_member).max(reliance::of_model(model))
+}
+
+/// OpenAI keeps adding tools of its own, so a type that is not listed counts as one.
+fn is_hosted(tool: Node<'_>) -> bool {
+    match tool.text("type").as_deref() {
+        None | Some("function" | "custom" | "apply_patch" | "local_shell") => false,
+        Some("computer" | "computer_use_preview") => false,
+        Some("namespace") => tool.list("tools").any(is_hosted),
+        Some("shell") => !tool
+            .get("environment")
+            .is_some_and(|it| it.has("type", "local")),
+        Some("tool_search") => !tool.has("execution", "client"),
+        Some(_) => true,
+    }
+}
+
+/// Whether an item stands for one that the provider holds. Its type may be left out.
+fn is_reference(item: Node<'_>) -> bool {
+    match item.get("type") {
+        Some(kind) => kind.is("item_reference"),
+        None => item.get("role").is_none() && item.get("id").is_some(),
+    }
+}
+
+pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
+    let mut prompt = Prompt::new(settings(fields));
+    let tool = |tool: _| {
+        Tool::new(
+            tool,
+            Node::has(tool, "type", "function").then_some(tool),
+            &["parameters"],
+        )
+    };
+    prompt.tools.extend(fields.list("tools").map(tool));
+    for (name, role) in [("instructions", Role::System), ("input", Role::User)] {
+        match fields.get(name) {
+            Some(text) if text.kind() == Kind::String => {
+                let blocks = prompt.blocks(fields, name, part);
+                prompt.push(role, text, blocks);
+            }
+            _ => prompt
+                .items(fields, name)
+                .for_each(|node| item(&mut prompt, node)),
+        }
+    }
+    prompt
+}
+
+fn item<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) {
+    let (role, content) = match node.text("type").as_deref() {
+        None | Some("message") if node.get("role").is_some() => {
+            let role = match node.has("role", "assistant") {
+                true => Role::Assistant,
+                false if is_system(node) => Role::System,
+                false => Role::User,
+            };
+            let blocks = prompt.blocks(node, "content", part);
+            return prompt.push(role, node, blocks);
+        }
+        Some("reasoning") => (Role::Assistant, Some(Content::Thinking)),
+        Some("function_call") => (Role::Assistant, call(prompt, node)),
+        Some("function_call_output") => {
+            let (id, blocks) = (
+                prompt.string(node, "call_id"),
+                prompt.blocks(node, "output", part),
+            );
+            (Role::Tool, id.map(|id| Content::Result { id, blocks }))
+        }
+        // Every other item belongs to some tool's exchange.
+        _ => (Role::Tool, None),
+    };
+    prompt.push(role, node, vec![Block::new(node, content)]);
+}
+
+fn call<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
+    Some(Content::Call {
+        id: prompt.string(node, "call_id")?,
+        name: prompt.string(node, "name")?,
+        arguments: prompt.string(node, "arguments")?,
+        signature: None,
+    })
+}
+
+fn part<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
+    match &*node.text("type")? {
+        "input_text" | "output_text" | "text" => prompt.string(node, "text").map(Content::Text),
+        "input_image" => node.get("image_url").map(|url| Content::Media { url }),
+        "input_file" => node.get("file_data").map(|url| Content::Media { url }),
+        _ => None,
+    }
+}

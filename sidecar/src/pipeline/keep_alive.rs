@@ -1,0 +1,122 @@
+//! Keeps an app's read time-out from firing while the gateway withholds a provider's events.
+//!
+//! Events are withheld until the first output, for failover, and by guardrails. The app hears from
+//! the gateway when the gateway hears from the provider, so a dead provider still times out.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream};
+use bytes::Bytes;
+use cachecar_core::sse::Frame;
+use cachecar_providers::{Meter, Pulse};
+use cachecar_wire::{Conversation, Event};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+
+use super::respond;
+use crate::Response;
+
+const TICK: Duration = Duration::from_secs(1);
+/// A keep-alive commits the response to status 200 and to the headers that are known by then, so
+/// the first waits this many ticks: few if the provider is sending its own, and more otherwise.
+const TICKS_WITH_KEEP_ALIVES: u32 = 2;
+const TICKS_WITH_OUTPUT: u32 = 10;
+const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
+
+struct Clock {
+    ticks: Interval,
+    meter: Meter,
+    last: Pulse,
+}
+
+/// The response to a request for a stream. `headers` are its own if it must begin early.
+pub async fn until(
+    response: impl Future<Output = Response> + Send + 'static,
+    dialect: &'static dyn Conversation,
+    meter: Meter,
+    mut headers: HeaderMap,
+) -> Response {
+    let mut ticks = interval_at(Instant::now() + TICK, TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut clock, mut response) = (
+        Clock {
+            ticks,
+            meter,
+            last: Pulse::default(),
+        },
+        response.boxed(),
+    );
+    for tick in 1.. {
+        tokio::select! {
+            biased;
+            response = &mut response => return match is_stream(&response) {
+                true => response.map(|body| clock.fill(body.into_data_stream())),
+                false => response,
+            },
+            _ = clock.ticks.tick() => {}
+        }
+        let heard = clock.heard();
+        if (heard.keep_alives > 0 && tick >= TICKS_WITH_KEEP_ALIVES)
+            || (heard.events > 0 && tick >= TICKS_WITH_OUTPUT)
+        {
+            break;
+        }
+    }
+    headers.insert(CONTENT_TYPE, EVENT_STREAM);
+    let first = stream::iter([Ok(Frame::keep_alive().into_bytes())]);
+    let rest = response.then(move |response| as_stream(response, dialect));
+    let body = clock.fill(first.chain(rest.flatten_stream()));
+    respond::assemble(StatusCode::OK, headers, body)
+}
+
+fn is_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE);
+    response.status().is_success()
+        && !kind.is_some_and(|it| it.as_bytes().starts_with(b"application/json"))
+}
+
+/// It is too late for a status, so an error becomes the stream's only event.
+async fn as_stream(response: Response, dialect: &'static dyn Conversation) -> BodyDataStream {
+    if is_stream(&response) {
+        return response.into_body().into_data_stream();
+    }
+    let status = response.status();
+    let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;
+    let frame = Event::plain(body.unwrap_or_default()).into_error_frame(dialect, status);
+    Body::from(frame.into_bytes()).into_data_stream()
+}
+
+impl Clock {
+    /// What the provider has sent since the last tick.
+    fn heard(&mut self) -> Pulse {
+        let last = std::mem::replace(&mut self.last, self.meter.pulse());
+        Pulse {
+            events: self.last.events - last.events,
+            keep_alives: self.last.keep_alives - last.keep_alives,
+        }
+    }
+
+    /// Adds a keep-alive for each tick in which the provider spoke and the app got nothing.
+    fn fill(
+        mut self,
+        frames: impl Stream<Item = Result<Bytes, axum::Error>> + Send + 'static,
+    ) -> Body {
+        let (mut frames, mut has_sent) = (frames.boxed(), true);
+        Body::from_stream(stream::poll_fn(move |context| {
+            if let Poll::Ready(frame) = frames.poll_next_unpin(context) {
+                has_sent = true;
+                return Poll::Ready(frame);
+            }
+            while self.ticks.poll_tick(context).is_ready() {
+                let has_heard = self.heard().events > 0;
+                if !std::mem::take(&mut has_sent) && has_heard {
+                    return Poll::Ready(Some(Ok(Frame::keep_alive().into_bytes())));
+                }
+            }
+            Poll::Pending
+        }))
+    }
+}
