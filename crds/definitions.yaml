@@ -100,6 +100,9 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              bypassSampled:
+                description: "Whether a request that asks for a temperature above 0 bypasses both tiers, for apps that sample on purpose. Default: false."
+                type: boolean
               caBundle:
                 description: >-
                   PEM certificates of private authorities, trusted for providers and stores
@@ -1490,6 +1493,9 @@ spec:
                   required:
                   - name
                   properties:
+                    bypassSampled:
+                      description: "Whether a request that asks for a temperature above 0 bypasses both tiers. Omitted: the config's."
+                      type: boolean
                     cache:
                       description: "`false` turns both tiers off. Default: true."
                       type: boolean

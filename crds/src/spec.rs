@@ -50,6 +50,9 @@ pub struct CacheConfigSpec {
     pub exact: Option<exact::Exact>,
     /// The semantic tier. Omitted: off.
     pub semantic: Option<semantic::Semantic>,
+    /// Whether a request that asks for a temperature above 0 bypasses both tiers, for apps that
+    /// sample on purpose. Default: false.
+    pub bypass_sampled: Option<bool>,
     /// Part of every key. Changing it flushes both tiers.
     pub salt: Option<String>,
     /// Top-level request fields that are left out of the key, such as `user`. The Responses API

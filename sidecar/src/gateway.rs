@@ -34,6 +34,7 @@ pub struct Options {
     pub data_dir: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
     pub ttl: Option<Duration>,
+    pub is_offline: bool,
     pub pinned_path: UserPath,
     pub subscriptions_path: Option<PathBuf>,
     pub ops_ip: IpAddr,
@@ -56,6 +57,7 @@ pub struct Gateway {
 /// All that one config decides. A request uses the same one from start to end.
 pub struct Loaded {
     pub config: Config,
+    pub is_offline: bool,
     pub limits: Limits,
     pub key_rules: KeyRules,
     pub providers: Arc<Providers>,
@@ -221,11 +223,13 @@ impl Loaded {
         let bundle = spec.ca_bundle.as_ref().and_then(|it| config.secret(it));
         let trust = match previous {
             Some(previous) if previous.trust.bundle.as_ref() == bundle => previous.trust.clone(),
+            _ if options.is_offline => Trust::new(bundle)?.offline()?,
             _ => Trust::new(bundle)?,
         };
         let providers = Arc::new(Providers::new(
             &config,
             trust.tls.clone(),
+            options.is_offline,
             books,
             previous.map(|it| &*it.providers),
         ));
@@ -241,13 +245,17 @@ impl Loaded {
                 },
                 previous.map(|it| &it.exact),
             )?,
-            semantic: Semantic::new(
-                &config,
-                providers.clone(),
-                trust.http.clone(),
-                options.state_dir.as_deref(),
-                previous.and_then(|it| it.semantic.as_ref()),
-            ),
+            semantic: match options.is_offline {
+                true => None,
+                false => Semantic::new(
+                    &config,
+                    providers.clone(),
+                    trust.http.clone(),
+                    options.state_dir.as_deref(),
+                    previous.and_then(|it| it.semantic.as_ref()),
+                ),
+            },
+            is_offline: options.is_offline,
             limits: spec.limits.unwrap_or_default(),
             key_rules: KeyRules::new(&config),
             flights: Flights::new(),

@@ -38,6 +38,15 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     };
     report.routed(call.route.first());
 
+    // A request that may call nobody has nothing to wait for.
+    if call.control.only_if_cached {
+        return match Box::pin(lookup::peek(&loaded, &call)).await {
+            Ok(Ok(hit)) => report.hit(&hit, guard.as_ref()),
+            Ok(Err(reason)) => report.not_cached(&call, reason),
+            Err(error) => report.refused(error.into()),
+        };
+    }
+
     // Look up the exact tier, and join an identical request in flight.
     let miss = match lookup::exact(&loaded, &call).await {
         Found::Hit(hit) => return report.hit(&hit, guard.as_ref()),
@@ -81,8 +90,13 @@ async fn fetch(
     meter: Meter,
     mut report: Report,
 ) -> Response {
-    // Try each target in turn.
+    // Try each target in turn. If all fail, an expired answer may stand in.
     let mut sent = dispatch::send(&loaded, &call, &meter).await;
+    if sent.has_failed
+        && let Some(hit) = Box::pin(lookup::stale(&loaded, &call)).await
+    {
+        return report.stale(&hit, sent.answer.status, guard.as_ref());
+    }
     report.routed(sent.target);
 
     // Run the response and stream guardrails: a backup's own, then the request's.

@@ -1,8 +1,12 @@
 //! The authorities that outgoing TLS trusts: the system's, and those of `spec.caBundle`.
 
+use std::future::ready;
+
 use cachecar_crds::value::Secret;
 use cachecar_net::tls::Roots;
 use rustls::ClientConfig;
+use tower::layer::layer_fn;
+use tower::{BoxError, service_fn};
 
 #[derive(Clone)]
 pub struct Trust {
@@ -24,6 +28,16 @@ impl Trust {
             bundle: bundle.cloned(),
             http: client(tls.clone()).build()?,
             tls,
+        })
+    }
+
+    /// With an HTTP client that opens no connection, for webhooks and subscriptions.
+    pub fn offline(self) -> reqwest::Result<Self> {
+        let refuse = service_fn(|_| ready(Err(BoxError::from("the gateway is offline"))));
+        let http = client(self.tls.clone()).connector_layer(layer_fn(move |_| refuse));
+        Ok(Self {
+            http: http.build()?,
+            ..self
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod lease;
 mod purge;
+mod refresh;
 mod sealing;
 mod topologies;
 mod vector_store;

@@ -10,6 +10,7 @@ mod guardrails;
 mod hits;
 mod import;
 mod keys;
+mod lasting;
 mod manifests;
 mod providers;
 mod redis;

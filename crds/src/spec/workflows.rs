@@ -25,6 +25,9 @@ pub struct Workflow {
     pub exact: Option<bool>,
     /// `false` turns the semantic tier off. Default: `cache`.
     pub semantic: Option<bool>,
+    /// Whether a request that asks for a temperature above 0 bypasses both tiers. Omitted: the
+    /// config's.
+    pub bypass_sampled: Option<bool>,
     /// How long answers are kept and served. Omitted: the config's.
     pub ttl: Option<Duration>,
     /// Takes the place of the config's `partitionBy`.

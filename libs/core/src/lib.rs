@@ -4,6 +4,7 @@
 
 mod breaker;
 mod budget;
+mod cache_control;
 mod entry;
 mod error;
 pub mod json;
@@ -15,6 +16,7 @@ mod user_path;
 
 pub use breaker::{Breaker, Health};
 pub use budget::{Budget, Share};
+pub use cache_control::CacheControl;
 pub use entry::Entry;
 pub use error::ApiError;
 pub use key::{Key, KeyHasher};

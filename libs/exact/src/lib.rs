@@ -125,7 +125,7 @@ impl Exact {
         };
         let lease = Box::pin(fleet.lease_or_wait(key, self.longest_wait())).await;
         // Even with the lease: its last holder may have finished since the miss.
-        match self.find(key, max_age).await {
+        match self.get(key, max_age).await {
             Ok((entry, _)) => Claim::Found(entry),
             Err(_) => Claim::Go(lease),
         }

@@ -50,18 +50,7 @@ impl From<Duration> for Freshness {
 }
 
 impl Exact {
-    pub async fn get(
-        &self,
-        key: &Key,
-        max_age: Duration,
-    ) -> Result<(Arc<Entry>, &'static str), &'static str> {
-        let found = self.find(key, max_age).await;
-        found
-            .map(|(entry, store)| (entry, store.into()))
-            .map_err(Into::into)
-    }
-
-    pub(crate) async fn find(&self, key: &Key, max_age: Duration) -> Lookup {
+    pub async fn get(&self, key: &Key, max_age: Duration) -> Lookup {
         self.get_one(key, max_age.into()).await
     }
 

@@ -44,6 +44,7 @@ pub struct Policy {
     pub workflow: Option<String>,
     pub exact: bool,
     pub semantic: bool,
+    pub bypasses_sampled: bool,
     pub ttl: Option<Duration>,
     /// Set by `partitionBy`, and by an output webhook, whose verdict may depend on the caller.
     pub by_user_path: bool,
@@ -180,6 +181,10 @@ impl<'a> Builder<'a> {
             workflow: workflow.map(|it| it.name.clone()),
             exact: workflow.is_none_or(Workflow::exact),
             semantic: workflow.is_none_or(Workflow::semantic),
+            bypasses_sampled: workflow
+                .and_then(|it| it.bypass_sampled)
+                .or(spec.bypass_sampled)
+                == Some(true),
             ttl: workflow.and_then(|it| it.ttl).map(|ttl| ttl.0),
             by_user_path: partition.is_some_and(|it| it.user_path == Some(true))
                 || chain.as_ref().is_some_and(Chain::has_output_webhook),

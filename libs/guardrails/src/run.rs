@@ -57,6 +57,8 @@ pub enum Fault {
     Timeout,
     #[error("its service could not be reached")]
     Unreachable,
+    #[error("its service is not called for a request that is only-if-cached")]
+    OnlyIfCached,
     #[error("its service answered with status {}", .0.as_u16())]
     Status(StatusCode),
     #[error("its service's reply is unusable: {0}")]

@@ -3,7 +3,7 @@
 mod exchange;
 mod outgoing;
 
-use cachecar_core::ApiError;
+use cachecar_core::{ApiError, CacheControl};
 use cachecar_wire::{Answer, Request};
 use http::{HeaderMap, StatusCode};
 
@@ -42,7 +42,8 @@ impl<'a> Call<'a> {
     }
 
     pub async fn run(self) -> Attempt {
-        let ready = (self.upstream().permit(self.meter)).and_then(|it| Ok((it, self.prepare()?)));
+        let ready = (CacheControl::of(&self.request.headers).allow_calls())
+            .and_then(|()| Ok((self.upstream().permit(self.meter)?, self.prepare()?)));
         let is_admitted =
             || !self.has_alternative || self.upstream().breakers.admits(self.target.model());
         let attempt = match ready {

@@ -83,6 +83,9 @@ impl Door {
 
 impl Upstream {
     pub fn permit<'a>(&'a self, meter: &'a Meter) -> Result<Permit<'a>, ApiError> {
+        if self.settings.is_offline {
+            return Err(ApiError::not_cached("the gateway is offline"));
+        }
         self.check_usable()?;
         Ok(Permit {
             upstream: self,

@@ -23,7 +23,7 @@ mod upstream;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cachecar_core::{ApiError, Budget, Health, Purpose, Record};
+use cachecar_core::{ApiError, Budget, CacheControl, Health, Purpose, Record};
 use cachecar_crds::Config;
 use cachecar_wire::{Answer, Api, Body, Event, Models, Request};
 use http::StatusCode;
@@ -65,6 +65,7 @@ impl Providers {
     pub fn new(
         config: &Config,
         mut tls: rustls::ClientConfig,
+        is_offline: bool,
         books: &Books,
         previous: Option<&Self>,
     ) -> Self {
@@ -73,7 +74,7 @@ impl Providers {
         let tls = Arc::new(tls);
         let answers = previous.map(|it| it.answers.clone()).unwrap_or_default();
         let upstreams = config.spec.providers.iter().map(|provider| {
-            let settings = Settings::new(config, provider);
+            let settings = Settings::new(config, provider, is_offline);
             let mut kept = previous.iter().flat_map(|previous| &previous.upstreams);
             match kept.find(|upstream| upstream.settings == settings) {
                 Some(upstream) => upstream.clone(),
@@ -173,6 +174,7 @@ impl Models for Providers {
         request: Request,
         caller: &Request,
     ) -> Result<Event, ApiError> {
+        CacheControl::of(&caller.headers).allow_calls()?;
         let failed = |message| ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message);
         let route = match provider {
             None => self.route(&request)?,

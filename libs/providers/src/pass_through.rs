@@ -1,7 +1,7 @@
 //! Routes that the gateway does not read: files, batches, audio, the model list and the rest.
 
 use axum::body::Body;
-use cachecar_core::{ApiError, Record};
+use cachecar_core::{ApiError, CacheControl, Record};
 use cachecar_wire::{Answer, Api, Conversation, Event};
 use futures_util::{StreamExt, TryStreamExt};
 use http::header::{self, HeaderName};
@@ -55,6 +55,7 @@ impl Providers {
 
 impl Upstream {
     async fn forward(&self, request: Request<Body>, meter: &Meter) -> Result<Reply, ApiError> {
+        CacheControl::of(request.headers()).allow_calls()?;
         let permit = self.permit(meter)?;
         let (app, body) = request.into_parts();
         let mut request = Request::new(body);

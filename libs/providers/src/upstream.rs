@@ -25,12 +25,13 @@ pub struct Settings {
     pub prompt_cache: PromptCache,
     /// The most bytes of an unstreamed answer.
     pub largest_answer: usize,
+    pub is_offline: bool,
     api_key: Option<Secret>,
     ca_bundle: Option<Secret>,
 }
 
 impl Settings {
-    pub fn new(config: &Config, provider: &Provider) -> Self {
+    pub fn new(config: &Config, provider: &Provider, is_offline: bool) -> Self {
         let spec = &config.spec;
         let secret = |reference: &Option<SecretRef>| config.secret(reference.as_ref()?).cloned();
         let failover = provider.failover.unwrap_or_default();
@@ -40,6 +41,7 @@ impl Settings {
             failover: failover.or(spec.failover.unwrap_or_default()),
             prompt_cache: prompt_cache.or(&spec.prompt_cache.clone().unwrap_or_default()),
             largest_answer: spec.limits.unwrap_or_default().answer(),
+            is_offline,
             api_key: secret(&provider.api_key),
             ca_bundle: secret(&spec.ca_bundle),
         }

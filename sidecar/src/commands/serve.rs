@@ -11,6 +11,7 @@ use std::{env, io};
 use anyhow::Context;
 use cachecar_core::UserPath;
 use cachecar_telemetry::Telemetry;
+use clap::builder::BoolishValueParser;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,6 +56,9 @@ pub struct Serve {
     /// How long an answer is served, unless the config says. Default: 1h.
     #[arg(long, env = "CACHECAR_TTL", value_parser = parse_ttl)]
     ttl: Option<Duration>,
+    /// Answers from the cache or with 504, and calls no provider, judge, embedder or webhook.
+    #[arg(long, env = "CACHECAR_OFFLINE", value_parser = BoolishValueParser::new())]
+    offline: bool,
     /// The subtree that `X-User-Path` must stay in, and its default.
     #[arg(long, env = "CACHECAR_USER_PATH", default_value = "/", value_parser = UserPath::parse)]
     user_path: UserPath,
@@ -108,6 +112,7 @@ impl Serve {
             state_dir: self.state_dir,
             cache_dir: self.cache_dir,
             ttl: self.ttl,
+            is_offline: self.offline,
             pinned_path: self.user_path,
             subscriptions_path: self.subscriptions_path,
             ops_ip: ops.address().ip(),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cachecar_core::json::Json;
-use cachecar_core::{ApiError, Key};
+use cachecar_core::json::{Json, Node};
+use cachecar_core::{ApiError, CacheControl, Key};
 use cachecar_guardrails::{Guard, Policy, Prompted};
 use cachecar_providers::Route;
 use cachecar_wire::{Answer, Reliance, Request};
 
-use super::bypass::{Bypass, CacheControl};
+use super::bypass::Bypass;
 use crate::gateway::Loaded;
 
 pub struct Call {
@@ -20,6 +20,8 @@ pub struct Call {
     /// The hash of every part of the key but the body.
     pub context: Key,
     pub key: Key,
+    /// The caller's. To a gateway that is offline, every request is `only-if-cached`.
+    pub control: CacheControl,
     pub bypass: Option<Bypass>,
     pub reliance: Option<Reliance>,
     pub uses_exact: bool,
@@ -54,11 +56,14 @@ impl Call {
             },
         };
 
-        let control = CacheControl::of(&request.headers);
+        let mut control = CacheControl::of(&request.headers);
+        control.only_if_cached |= loaded.is_offline;
         let uses_semantic = policy.semantic && loaded.semantic.is_some();
         let reliance = request.reliance(route.first().model());
-        let bypass = (control.bypass)
+        let bypass = (control.no_store.then_some(Bypass::NoStore))
+            .or(control.no_cache.then_some(Bypass::NoCache))
             .or_else(|| (!policy.exact && !uses_semantic).then_some(Bypass::Workflow))
+            .or_else(|| (policy.bypasses_sampled && samples(&request)).then_some(Bypass::Sampled))
             .or_else(|| guard.as_ref()?.bypass().map(Bypass::Guardrail))
             .or(reliance.map(Bypass::Relies));
         let ttl = policy.ttl.unwrap_or(loaded.exact.ttl());
@@ -66,10 +71,12 @@ impl Call {
         let call = Self {
             key: loaded.key_rules.body(&context, &request),
             context,
+            control,
             bypass,
             reliance,
             uses_exact: policy.exact && bypass.is_none(),
-            uses_semantic: uses_semantic && bypass.is_none(),
+            // That tier may call an embedder or a judge.
+            uses_semantic: uses_semantic && bypass.is_none() && !control.only_if_cached,
             ttl,
             max_age: ttl.min(control.max_age),
             request,
@@ -82,6 +89,11 @@ impl Call {
     pub fn policy<'a>(&self, loaded: &'a Loaded) -> &'a Policy {
         policy(loaded, &self.request, &self.route)
     }
+}
+
+fn samples(request: &Request) -> bool {
+    let temperature = request.settings().temperature;
+    temperature.and_then(Node::as_f64) > Some(0.0)
 }
 
 fn policy<'a>(loaded: &'a Loaded, request: &Request, route: &Route) -> &'a Policy {

@@ -26,6 +26,8 @@ pub struct Delivery {
     key: Key,
     ttl: Duration,
     uses_exact: bool,
+    /// The caller may have turned down an answer that other pods still hold.
+    replaces: bool,
     purge_epoch: u64,
     facts: Facts,
     /// Of what the app has got, for an edit can break what was whole.
@@ -54,6 +56,7 @@ impl Delivery {
             key: call.key,
             ttl: call.ttl,
             uses_exact: call.uses_exact,
+            replaces: call.max_age < call.ttl,
             purge_epoch: sent.purge_epoch,
             meter,
             loaded,
@@ -138,7 +141,9 @@ impl Delivery {
         if let (Some(semantic), Some(pending)) = (&self.loaded.semantic, miss.semantic) {
             semantic.store(pending, entry.clone(), &self.summary);
         }
-        if self.uses_exact {
+        if self.uses_exact && self.replaces {
+            self.loaded.exact.replace(entry.clone(), miss.lease).await;
+        } else if self.uses_exact {
             self.loaded.exact.put(entry.clone(), miss.lease).await;
         }
         if let Some(lead) = miss.lead {

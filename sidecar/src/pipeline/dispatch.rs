@@ -14,6 +14,8 @@ pub struct Sent<'a> {
     /// The target that answered or, if none did, whose failure this is.
     pub target: &'a Target,
     pub is_backup: bool,
+    /// No target gave an answer, or an error that is the request's own.
+    pub has_failed: bool,
     /// The last purge that was known before any target was asked.
     pub purge_epoch: u64,
     /// Those of a backup's own chains, in the order in which their prompt steps ran.
@@ -60,6 +62,7 @@ pub async fn send<'a>(loaded: &Loaded, call: &'a Call, meter: &Meter) -> Sent<'a
     }
     let (place, attempt, guards) = last;
     Sent {
+        has_failed: !matches!(attempt, Attempt::Answered(_)),
         answer: attempt.into_answer(call.request.endpoint.api()),
         target: &targets[place],
         is_backup: place > 0,

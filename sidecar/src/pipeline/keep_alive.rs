@@ -81,7 +81,9 @@ fn is_stream(response: &Response) -> bool {
 /// It is too late for a status, so an error becomes the stream's only event.
 async fn as_stream(response: Response, dialect: &'static dyn Conversation) -> BodyDataStream {
     if is_stream(&response) {
-        return response.into_body().into_data_stream();
+        let notice = stream::iter(respond::stale_notice(response.headers()).map(Ok));
+        let frames = notice.chain(response.into_body().into_data_stream());
+        return Body::from_stream(frames).into_data_stream();
     }
     let status = response.status();
     let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;

@@ -16,6 +16,7 @@ use crate::gateway::Loaded;
 
 const ABSENT: &str = "absent";
 pub const COALESCED: &str = "coalesced";
+pub const STALE: &str = "stale_if_error";
 
 pub enum Found {
     Hit(Hit),
@@ -91,14 +92,24 @@ pub async fn peek(loaded: &Loaded, call: &Call) -> Result<Result<Hit, &'static s
     })
 }
 
+/// For when every target has failed. The key holds the chain's fingerprint, as for any hit.
+pub async fn stale(loaded: &Loaded, call: &Call) -> Option<Hit> {
+    if !call.uses_exact || is_shadow(loaded) {
+        return None;
+    }
+    let entry = loaded.exact.get_stale(&call.key, call.ttl).await?;
+    let is_young_enough = entry.age(SystemTime::now()) < call.control.max_age;
+    is_young_enough.then(|| Hit::exact(entry, STALE))
+}
+
 async fn stored(loaded: &Loaded, call: &Call) -> Found {
     let (reason, shadowed) = if call.uses_exact {
         let span = info_span!(target: "cachecar::trace", "exact lookup");
         let found = loaded.exact.get(&call.key, call.max_age);
         match found.instrument(span).await {
             Ok((entry, _)) if is_shadow(loaded) => ("shadow", Some(entry)),
-            Ok((entry, source)) => return Found::Hit(Hit::exact(entry, source)),
-            Err(reason) => (reason, None),
+            Ok((entry, store)) => return Found::Hit(Hit::exact(entry, store.into())),
+            Err(absence) => (absence.into(), None),
         }
     } else {
         (call.bypass.map_or(ABSENT, Bypass::as_str), None)

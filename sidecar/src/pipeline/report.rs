@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use cachecar_core::{Budget, Outcome, Purpose, Record};
+use cachecar_core::{ApiError, Budget, Outcome, Purpose, Record, Tokens};
 use cachecar_guardrails::Guard;
 use cachecar_providers::{Meter, Target};
 use cachecar_wire::{Answer, Endpoint, Request};
@@ -85,6 +85,36 @@ impl Report {
         if let Some(guard) = guard {
             guard.add_warnings(response.headers_mut());
         }
+        response
+    }
+
+    pub(super) fn stale(
+        mut self,
+        hit: &Hit,
+        failure: StatusCode,
+        guard: Option<&Guard>,
+    ) -> Response {
+        // A failure that was billed is spend, and the hit is not.
+        let billed = self
+            .meter
+            .take()
+            .filter(|it| it.tokens() != Tokens::default());
+        if let Some(meter) = billed {
+            let mut failed = self.record.clone();
+            failed.status = failure.as_u16();
+            for record in meter.bill(&mut failed).into_iter().chain([failed]) {
+                self.gateway.account(&self.loaded, record, &Span::none());
+            }
+        }
+        let mut response = self.hit(hit, guard);
+        respond::describe_stale(response.headers_mut(), &hit.entry, failure);
+        response
+    }
+
+    pub(super) fn not_cached(self, call: &Call, reason: &'static str) -> Response {
+        let error = ApiError::not_cached(&format!("the lookup said `{reason}`"));
+        let mut response = self.refused(error.into());
+        respond::describe_not_cached(response.headers_mut(), &call.key, reason);
         response
     }
 

@@ -4,19 +4,21 @@ use std::fmt::Write;
 use std::time::SystemTime;
 
 use axum::body::Body;
-use cachecar_core::{ApiError, Key, Outcome, Record};
+use bytes::Bytes;
+use cachecar_core::{ApiError, Entry, Key, Outcome, Record};
 use cachecar_wire::{Answer, Api, Broken, Endpoint, Event};
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{AGE, CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::lookup::Hit;
+use super::lookup::{Hit, STALE};
 use crate::Response;
 
 const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 const SCORE: HeaderName = HeaderName::from_static("x-cache-score");
 const TARGET: HeaderName = HeaderName::from_static("x-cachecar-target");
+const STALE_HIT: HeaderValue = HeaderValue::from_static("HIT (stale)");
 /// Room for the usual `Cache-Status`.
 const STATUS_SIZE: usize = 128;
 
@@ -50,6 +52,28 @@ pub(super) fn hit(hit: &Hit) -> Response {
         headers.insert(SCORE, value(format!("{score:.4}")));
     }
     assemble(StatusCode::OK, headers, entry.body.clone().into())
+}
+
+/// RFC 9211 has no `hit` for a request that was forwarded, and a negative `ttl` for what is stale.
+pub(super) fn describe_stale(headers: &mut HeaderMap, entry: &Entry, failure: StatusCode) {
+    let left = entry.ttl.as_secs_f64() - entry.age(SystemTime::now()).as_secs_f64();
+    let (failure, left, key) = (failure.as_u16(), left.floor(), entry.key);
+    let status = format!(
+        "cachecar; fwd=stale; fwd-status={failure}; ttl={left}; key=\"{key}\"; detail={STALE}"
+    );
+    headers.insert(X_CACHE, STALE_HIT);
+    headers.insert(CACHE_STATUS, value(status));
+}
+
+/// A stale answer's status as a stream's comment, for when it is too late for headers.
+pub(super) fn stale_notice(headers: &HeaderMap) -> Option<Bytes> {
+    let status = headers.get(CACHE_STATUS)?.as_bytes();
+    (headers.get(X_CACHE)? == STALE_HIT).then(|| [b": ", status, b"\n\n"].concat().into())
+}
+
+pub(super) fn describe_not_cached(headers: &mut HeaderMap, key: &Key, reason: &'static str) {
+    let status = format!("cachecar; key=\"{key}\"; detail={reason}");
+    describe(headers, "MISS", status);
 }
 
 /// What can be said of a miss before any target has answered.

@@ -1,5 +1,6 @@
 //! The `webhook` step.
 
+use cachecar_core::CacheControl;
 use cachecar_core::json::{Json, Kind, Node, quote};
 use cachecar_crds::chain::Phase;
 use cachecar_crds::chain::spec::BlockAction;
@@ -27,6 +28,9 @@ impl Webhook {
         request: &Request,
         body: &Json,
     ) -> Result<Opinion, Fault> {
+        if CacheControl::of(&request.headers).only_if_cached {
+            return Err(Fault::OnlyIfCached);
+        }
         let head = format!(
             r#"{{"phase":"{}","endpoint":"{}","userPath":{},"body":"#,
             phase.as_str(),

@@ -28,6 +28,8 @@ const MEANINGS = new Map([
   ["no_cache", "The caller asked for a fresh answer"],
   ["no_store", "The caller asked that nothing be stored"],
   ["workflow", "The workflow turns caching off"],
+  ["sampled", "It asks for a temperature above 0"],
+  ["not_cached", "It may be answered only from the cache"],
   ["provider_state", "It depends on state at the provider"],
   ["server_tool", "The provider runs a tool for it"],
   ["remote_content", "It refers to a file or URL"],
