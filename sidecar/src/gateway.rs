@@ -234,7 +234,13 @@ impl Loaded {
             previous.map(|it| &*it.providers),
         ));
         Ok(Self {
-            policies: Policies::new(&config, providers.clone(), trust.http.clone())?,
+            policies: Policies::new(
+                &config,
+                providers.clone(),
+                trust.http.clone(),
+                options.data_dir.as_deref().filter(|_| !options.is_in_pod),
+                previous.map(|it| &it.policies),
+            )?,
             exact: Exact::new(
                 &config,
                 &cachecar_exact::Defaults {

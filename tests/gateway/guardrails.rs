@@ -11,6 +11,8 @@ mod prompts;
 mod reports;
 mod semantic;
 mod streams;
+mod token_ids;
+mod turns;
 mod webhook;
 mod workflows;
 

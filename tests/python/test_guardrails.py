@@ -1,10 +1,14 @@
 """The official SDKs read what guardrails make of an answer, and don't retry what they block."""
 
+import hashlib
 import json
+import os
 import re
+import shutil
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import anthropic
 import openai
@@ -184,6 +188,44 @@ def test_a_block_raises_and_is_not_retried(serve, provider, phase, status):
         assert error.request.headers["x-stainless-retry-count"] == "0"
         assert status is None or error.status_code == status
     assert provider.calls == (0 if phase == "prompt" else 3)
+
+
+@pytest.fixture
+def tiktoken_data(tmp_path, monkeypatch):
+    """tiktoken would download this file. The crate has the same one, and tiktoken checks its hash."""
+    cargo = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
+    asset = max(cargo.glob("registry/src/*/tiktoken-rs-*/assets/cl100k_base.tiktoken"))
+    url = b"https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
+    shutil.copy(asset, tmp_path / hashlib.sha1(url).hexdigest())
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+
+
+@pytest.mark.usefixtures("tiktoken_data")
+def test_langchains_token_ids_pass_the_prompt_steps(serve):
+    inputs = []
+
+    class StandIn(BaseHTTPRequestHandler):
+        def do_POST(self):
+            inputs.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"])
+            data = [{"object": "embedding", "index": at, "embedding": [1.0]} for at in range(len(inputs[-1]))]
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"object": "list", "data": data}).encode())
+
+    steps = [{"name": "a", "block": {"words": ["moonshot"]}}, {"name": "b", "pii": {}}]
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        gateway = serve(manifest(f"http://127.0.0.1:{provider.server_port}", {"prompt": steps}))
+        client = OpenAIEmbeddings(
+            model="text-embedding-3-small", base_url=f"{gateway.url}/v1", api_key="unused"
+        )
+        assert client.embed_query("hello world") == [1.0]
+        assert len(client.embed_documents(["Grüße an ann@example.org 🦀", "日本語"])) == 2
+        with pytest.raises(openai.BadRequestError, match="`a` blocked"):
+            client.embed_query("the moonshot plan")
+        provider.shutdown()
+    assert inputs == [[[15339, 1917]], ["Grüße an [EMAIL] 🦀", "日本語"]]
 
 
 def test_langchain_can_follow_the_advice_about_token_ids(serve, tiny_llm):

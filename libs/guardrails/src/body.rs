@@ -12,6 +12,7 @@ use crate::plan::{Turn, TurnKind};
 use crate::run::{Fault, Run, Stop};
 use crate::sieve::{self, Edit, Pass};
 use crate::steps::{Opinion, Step, Work, system_prompt};
+use crate::vault::sort_as_read;
 
 /// Past this size, other requests get the thread between one step and the next.
 const LARGE: usize = 256 << 10;
@@ -88,6 +89,12 @@ impl<'a> Body<'a> {
     ) -> Result<Option<Json>, Stop> {
         let json = self.json();
         let mut found = Texts::of(self.request.endpoint.dialect(), json.root(), self.is_answer);
+        if let Some(dialect) = self.request.endpoint.conversation()
+            && !self.is_answer
+            && group.iter().any(|turn| turn.step.swaps())
+        {
+            sort_as_read(dialect, json.root(), &mut found.texts);
+        }
         let applying = turns.apply(run, group, &mut found.texts, json.bytes().len());
         let Some(editor) = applying.await? else {
             return Ok(None);
@@ -312,17 +319,12 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
     let mut has_edited = false;
     for rule in turn.rules() {
         let mut pass = run.pass(turn, rule, deadline);
-        // A placeholder may stay where the provider will want it back.
-        let is_spared = |text: &Text<'_>| turn.kind == TurnKind::Restore && text.is_signed;
-        for text in texts.iter_mut().filter(|text| !is_spared(text)) {
-            pass.is_echo = text.site == Site::Echo;
-            if let Some(edited) = sieve::rewrite(&mut pass, &text.value) {
-                text.value = edited.into();
-            }
-        }
-        let mut parts: Vec<_> = texts.iter_mut().filter(|it| it.list.is_some()).collect();
-        for parts in parts.chunk_by_mut(|a, b| a.list == b.list) {
-            rewrite_across(&mut pass, parts);
+        // Each list of parts is done before the next begins, for placeholders count up.
+        let mut rest = &mut *texts;
+        while let Some(texts) = split_off_list(&mut rest) {
+            rewrite_each(&mut pass, turn, texts);
+            let mut parts: Vec<_> = texts.iter_mut().filter(|it| it.list.is_some()).collect();
+            rewrite_across(&mut pass, &mut parts);
         }
         pass.check_clock();
         let (edited, halt) = (pass.has_edited, pass.halt);
@@ -333,6 +335,34 @@ pub fn apply_turn(run: &mut Run, turn: &Turn, texts: &mut [Text<'_>]) -> Result<
         }
     }
     Ok(has_edited)
+}
+
+/// Takes the texts up to the last part of the next list, or all that are left.
+fn split_off_list<'t, 'a>(rest: &mut &'t mut [Text<'a>]) -> Option<&'t mut [Text<'a>]> {
+    let list = rest.iter().find_map(|it| it.list);
+    let parts = rest.iter().enumerate().filter(|(_, it)| it.list.is_some());
+    let last = parts.take_while(|(_, it)| it.list == list).last();
+    let size = last.map_or(rest.len(), |(at, _)| at + 1);
+    rest.split_off_mut(..size).filter(|it| !it.is_empty())
+}
+
+fn rewrite_each(pass: &mut Pass<'_>, turn: &Turn, texts: &mut [Text<'_>]) {
+    // In the app's own JSON, the text before a value is its name.
+    let mut name = "";
+    for text in texts {
+        // A placeholder may stay where the provider will want it back.
+        let is_spared = (turn.kind == TurnKind::Restore && text.is_signed)
+            || (text.site == Site::Data && pass.rule.spares(name, &text.value));
+        pass.is_echo = text.site == Site::Echo;
+        if !is_spared && let Some(edited) = sieve::rewrite(pass, &text.value) {
+            text.value = edited.into();
+        }
+        name = if text.site == Site::Data {
+            &text.value
+        } else {
+            ""
+        };
+    }
 }
 
 /// Catches what is split between content parts. The replacement goes where the match begins.

@@ -6,14 +6,16 @@ use cachecar_core::json::Json;
 use cachecar_core::{ApiError, Key};
 use cachecar_wire::embeddings::has_token_ids;
 use cachecar_wire::responses::RESUME;
-use cachecar_wire::{Answer, Request};
+use cachecar_wire::{Answer, Request, handles};
 use http::StatusCode;
 
 use crate::body::Body;
 use crate::guard::Guard;
-use crate::plan::Plan;
+use crate::plan::{Plan, Turn, TurnKind};
 use crate::run::{Fault, Run, Services, Stop};
 use crate::steps::Work;
+use crate::token_ids::Encoding;
+use crate::vault::{Keeper, Vault};
 
 #[derive(Clone)]
 pub struct Chain(Arc<Inner>);
@@ -67,22 +69,24 @@ impl Chain {
         turns.any(|turn| matches!(turn.step.work, Work::Webhook(_)) && !turn.step.is_audit)
     }
 
-    /// Runs the prompt phase.
+    /// Runs the prompt phase on a request that is not for embeddings.
     pub async fn prompt(&self, request: Request) -> Result<Prompted, ApiError> {
-        self.prompt_after(request, None).await
+        self.prompt_for(request, Encoding::Unknown, None).await
     }
 
-    /// Runs the prompt phase on a request that another chain has edited. `sent` is the app's body.
-    pub async fn prompt_after(
+    /// Runs the prompt phase. `sent` is the app's body, if another chain has edited the request.
+    pub async fn prompt_for(
         &self,
         mut request: Request,
+        encoding: Encoding,
         sent: Option<&Json>,
     ) -> Result<Prompted, ApiError> {
         let mut guard = self.guard()?;
+        open_vault(&mut guard, &request);
         if guard.plan.prompt.is_empty() {
             return Ok(Prompted::Continue(request, guard));
         }
-        match check_prompt(&mut guard.run, &guard.plan, &request, sent).await {
+        match check_prompt(&mut guard, &request, encoding, sent).await {
             Ok(edited) => {
                 request.body = edited.unwrap_or(request.body);
                 Ok(Prompted::Continue(request, guard))
@@ -95,8 +99,17 @@ impl Chain {
     }
 
     /// Runs the output phases on a stored or background response that the app fetches.
-    pub async fn fetched(&self, request: &Request, answer: Answer) -> Answer {
-        let guard = self.guard().and_then(|guard| {
+    pub async fn fetched(&self, request: &Request, id: &str, answer: Answer) -> Answer {
+        let guard = self.guard().and_then(|mut guard| {
+            let Services { memory, secret, .. } = &*self.0.services;
+            if guard
+                .plan
+                .output
+                .iter()
+                .any(|it| it.kind == TurnKind::Restore)
+            {
+                guard.run.vault = Keeper::new(memory, request).resume(secret.key, &[id]);
+            }
             let query = request.query.as_deref().unwrap_or_default();
             let mut names = form_urlencoded::parse(query.as_bytes());
             if guard.changes_output() && names.any(|(name, _)| name == RESUME) {
@@ -122,26 +135,57 @@ impl Chain {
             )
         })?;
         let run = Run::new(self.0.services.clone());
-        Ok(Guard { plan, run })
+        Ok(Guard {
+            plan,
+            run,
+            keeper: None,
+            embeds: false,
+        })
     }
 }
 
+fn open_vault(guard: &mut Guard, request: &Request) {
+    let Guard { plan, run, .. } = guard;
+    let mut turns = plan.prompt.iter().chain(&plan.output);
+    if !turns.any(|turn| turn.step.swaps()) {
+        return;
+    }
+    let Services { memory, secret, .. } = &*run.services;
+    guard.embeds = request.endpoint.dialect().operation() == "embeddings";
+    if guard.embeds {
+        run.vault = Vault::deriving(secret.key);
+        return;
+    }
+    let keeper = guard.keeper.insert(Keeper::new(memory, request));
+    run.vault = match request.settings().continues {
+        true => keeper.resume(secret.key, &handles::of_earlier_turns(request)),
+        false => keeper.begin(request),
+    };
+}
+
 async fn check_prompt(
-    run: &mut Run,
-    plan: &Plan,
+    guard: &mut Guard,
     request: &Request,
+    encoding: Encoding,
     sent: Option<&Json>,
 ) -> Result<Option<Json>, Stop> {
-    if plan.prompt.iter().any(|turn| !turn.step.is_audit) {
+    let (run, turns) = (&mut guard.run, &guard.plan.prompt);
+    if turns.iter().any(|turn| !turn.step.is_audit) {
         request.check_spelling()?;
     }
-    if request.settings().continues {
-        run.vault.avoid_earlier_turns();
+    // The ids go on as they came, unless a step edits their text.
+    let decoded = has_token_ids(request).then(|| encoding.decode(request));
+    if let Some(None) = decoded {
+        let reads = |turn: &&Turn| !matches!(turn.step.work, Work::SystemPrompt(..));
+        run.fail_all(turns.iter().filter(reads), Fault::TokenIds)?;
     }
-    if has_token_ids(request) {
-        let turns = plan.prompt.iter();
-        let readers = turns.filter(|turn| !matches!(turn.step.work, Work::SystemPrompt(..)));
-        run.fail_all(readers, Fault::TokenIds)?;
+    let decoded = decoded.flatten();
+    let body = Body::prompt(decoded.as_ref().unwrap_or(request), sent);
+    let edited = body.check(run, turns).await?;
+
+    let lacks_key = guard.embeds && !run.vault.is_empty() && !run.services.secret.lasts;
+    match turns.iter().find(|turn| lacks_key && turn.step.swaps()) {
+        Some(turn) => Err(run.refuse(&turn.step, Fault::NoKey)),
+        None => Ok(edited),
     }
-    Body::prompt(request, sent).check(run, &plan.prompt).await
 }

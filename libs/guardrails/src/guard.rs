@@ -14,6 +14,7 @@ use crate::body;
 use crate::plan::{Plan, Turn, TurnKind};
 use crate::run::{Fault, NoStore, Run, Stop};
 use crate::stream::{Held, NotHeld, live, unreadable};
+use crate::vault::Keeper;
 
 /// Names a step that warned. A stream has it only for steps that ran before its first byte.
 const WARNING: HeaderName = HeaderName::from_static("x-cachecar-guardrail");
@@ -22,6 +23,10 @@ const WARNING: HeaderName = HeaderName::from_static("x-cachecar-guardrail");
 pub struct Guard {
     pub(crate) plan: Arc<Plan>,
     pub(crate) run: Run,
+    /// Set if a later turn may refer to this one's placeholders.
+    pub(crate) keeper: Option<Keeper>,
+    /// The answer is a vector, so it is right for every caller who has the same placeholders.
+    pub(crate) embeds: bool,
 }
 
 pub struct Verdict(Arc<OnceLock<NoStore>>);
@@ -37,7 +42,8 @@ impl Guard {
     /// Why this request may neither read nor write a tier, nor coalesce.
     pub fn bypass(&self) -> Option<NoStore> {
         let mut turns = self.plan.output.iter();
-        if turns.any(|turn| turn.kind == TurnKind::Restore && self.is_due(turn)) {
+        let has_values = |turn: &Turn| self.run.vault.has_values_of(turn.step.owner());
+        if !self.embeds && turns.any(|turn| turn.kind == TurnKind::Restore && has_values(turn)) {
             return Some(NoStore::Restored);
         }
         self.run.is_vetoed.then_some(NoStore::Vetoed)
@@ -63,8 +69,11 @@ impl Guard {
         let Answer {
             status,
             mut headers,
-            body,
+            mut body,
         } = answer;
+        if let Some(keeper) = self.keeper.take().filter(|_| status.is_success()) {
+            body = keeper.watch(&self.run.vault, request, body);
+        }
 
         let is_stream = matches!(body, Body::Events(_));
         let checked = match (body, request.endpoint.conversation()) {
@@ -113,7 +122,7 @@ impl Guard {
     }
 
     fn is_due(&self, turn: &Turn) -> bool {
-        turn.kind != TurnKind::Restore || self.run.vault.has_swapped(turn.step.owner())
+        turn.kind != TurnKind::Restore || self.run.vault.may_restore(turn.step.owner())
     }
 
     /// An error may quote the model, so rules apply to it. Vectors and scores have no text.

@@ -6,7 +6,7 @@
 //!
 //! From the bottom up: `find` locates matches, and `sieve` applies one rule to text that may still
 //! be arriving. `body` takes a whole body through a chain's `steps`, and `stream` does so for
-//! events, live or held.
+//! events, live or held. A request's `vault` knows what its placeholders stand for.
 
 mod body;
 mod chain;
@@ -20,9 +20,11 @@ mod steps;
 mod stream;
 #[cfg(test)]
 mod testing;
+mod token_ids;
 mod vault;
 
 pub use chain::{Chain, Prompted};
 pub use guard::{Guard, Verdict};
 pub use policies::{Error, Policies, Policy};
 pub use run::NoStore;
+pub use token_ids::Encoding;

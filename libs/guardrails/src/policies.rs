@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cachecar_core::{Budget, KeyHasher, UserPath};
-use cachecar_crds::chain::{Enforced, Phase};
+use cachecar_crds::chain::{Enforced, Hide, Phase, Task};
 use cachecar_crds::spec::workflows::Workflow;
 use cachecar_crds::{Config, Kind};
 use cachecar_wire::Models;
@@ -17,6 +18,7 @@ use crate::Chain;
 use crate::plan::Plan;
 use crate::run::Services;
 use crate::steps::{self, Step};
+use crate::vault::{Memory, Secret};
 
 /// A config that `compile` passed gives none of these.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ pub struct Policies {
     workflows: Vec<Scoped>,
     default: Policy,
     description: Value,
+    memory: Arc<Memory>,
 }
 
 pub struct Policy {
@@ -60,11 +63,16 @@ struct Scoped {
 }
 
 impl Policies {
+    /// `folder` is for the placeholders' key. A pod's own is no good, as its peers need the same.
     pub fn new(
         config: &Config,
         models: Arc<dyn Models>,
         http: reqwest::Client,
+        folder: Option<&Path>,
+        previous: Option<&Self>,
     ) -> Result<Self, Error> {
+        let memory: Arc<Memory> = previous.map(|it| it.memory.clone()).unwrap_or_default();
+        let folder = folder.filter(|_| has_placeholders(config));
         let limits = config.spec.limits.unwrap_or_default();
         let decisions = opentelemetry::global::meter("cachecar")
             .u64_counter("cachecar.guardrail.decisions")
@@ -79,6 +87,8 @@ impl Policies {
                 longest_held: limits.held_answer(),
                 most_held: limits.buffered().max(limits.held_answer()),
                 held: Budget::default(),
+                secret: Secret::of(&config.scope, folder, memory.nonce),
+                memory: memory.clone(),
             }),
             steps: BTreeMap::new(),
         };
@@ -105,6 +115,7 @@ impl Policies {
             workflows,
             default: builder.policy(None)?,
             description: describe(config),
+            memory,
         })
     }
 
@@ -240,6 +251,11 @@ impl<'a> Builder<'a> {
         self.steps.insert(id, steps.clone());
         Ok(steps)
     }
+}
+
+fn has_placeholders(config: &Config) -> bool {
+    let mut steps = config.guardrails.chains.iter().flat_map(phased_steps);
+    steps.any(|(_, step)| matches!(step.task, Task::Pii { hide, .. } if hide != Hide::Mask))
 }
 
 fn chain_name<'a>(config: &'a Config, workflow: Option<&'a Workflow>) -> Option<&'a str> {

@@ -16,7 +16,7 @@ use tracing::Span;
 use crate::plan::{Turn, TurnKind};
 use crate::sieve::{Halt, Pass, Rule};
 use crate::steps::{Objection, Step, Work};
-use crate::vault::{Owner, Vault};
+use crate::vault::{Memory, Secret, Vault};
 
 /// Why a chain keeps an answer out of the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -42,6 +42,8 @@ pub struct Services {
     pub longest_held: usize,
     pub most_held: usize,
     pub held: Budget,
+    pub memory: Arc<Memory>,
+    pub secret: Secret,
 }
 
 impl Services {
@@ -74,10 +76,20 @@ pub enum Fault {
     #[error("the answer is too large to hold back")]
     TooLarge,
     #[error(
-        "token ids can't be checked, so send `input` as text (in LangChain: \
-         `OpenAIEmbeddings(check_embedding_ctx_length=False)`)"
+        "token ids can be checked only if they are valid and for OpenAI's embedding models, so \
+         send `input` as text (in LangChain: `OpenAIEmbeddings(check_embedding_ctx_length=False)`)"
     )]
     TokenIds,
+    #[error(
+        "the answer has a placeholder of an earlier turn, whose value this gateway doesn't have; \
+         send the whole conversation in the request"
+    )]
+    Forgotten,
+    #[error(
+        "a placeholder in embedding input needs a key that lasts; give the gateway a state \
+         directory that it can write, or make the installation's name a random UUID"
+    )]
+    NoKey,
 }
 
 /// Why a body goes no further.
@@ -110,7 +122,7 @@ pub struct Run {
     pub is_vetoed: bool,
     pub warnings: Vec<Arc<Step>>,
     /// A step counts once for each thing that it does, however many texts it does it to.
-    counted: Vec<(Owner, &'static str)>,
+    counted: Vec<(usize, &'static str)>,
     /// Set while a copy of an answer is taken through the chain for the audits that need it whole.
     pub counts_only_remote: bool,
 }
@@ -169,6 +181,7 @@ impl Run {
         }
         match (halt, step.objection()) {
             (Some(Halt::TimedOut), _) => return self.fail(step, Fault::Timeout),
+            (Some(Halt::Forgotten), _) => return Err(self.refuse(step, Fault::Forgotten)),
             (Some(Halt::Matched), Some(objection)) => return self.object(step, objection),
             (Some(Halt::Matched), None) => self.count(step, action),
             (Some(Halt::Skipped) | None, _) => {}
@@ -238,7 +251,10 @@ impl Run {
         let message = format!("guardrail step `{}` failed: {fault}", step.name);
         let failed = |status| ApiError::new(status, "guardrail_failed", &message);
         Stop::from(match (fault, step.phase) {
-            (Fault::TokenIds, _) => failed(StatusCode::BAD_REQUEST).with_param("input"),
+            (Fault::TokenIds | Fault::NoKey, _) => {
+                failed(StatusCode::BAD_REQUEST).with_param("input")
+            }
+            (Fault::Forgotten, _) => failed(StatusCode::BAD_GATEWAY).without_retry(),
             (Fault::NamesCollide, Phase::Prompt) => failed(StatusCode::BAD_REQUEST),
             (_, Phase::Prompt) => failed(StatusCode::SERVICE_UNAVAILABLE),
             _ => failed(StatusCode::BAD_GATEWAY),
@@ -295,15 +311,12 @@ impl Run {
 
     /// Gives a step's span the last thing that the step did. OTLP takes an attribute only once.
     pub fn close_span(&self, span: &Span, step: &Step) {
-        let last = self
-            .counted
-            .iter()
-            .rfind(|(owner, _)| *owner == step.owner());
+        let last = self.counted.iter().rfind(|(id, _)| *id == step.id());
         span.record("cachecar.guardrail.action", last.map_or("allow", |it| it.1));
     }
 
     fn count_once(&mut self, step: &Step, action: &'static str) -> bool {
-        let decision = (step.owner(), action);
+        let decision = (step.id(), action);
         if self.counted.contains(&decision) || (self.counts_only_remote && !step.is_remote()) {
             return false;
         }

@@ -16,7 +16,7 @@ use tracing::Span;
 
 use crate::find::{BuildError, Finder, Folding, Pattern, shape_of};
 use crate::sieve::{Effect, Rule};
-use crate::vault::Owner;
+use crate::vault::{DIGITS, Owner};
 use judge::Judge;
 use webhook::Webhook;
 
@@ -144,8 +144,23 @@ impl Step {
         )
     }
 
-    pub fn owner(&self) -> Owner {
+    /// Tells steps apart, whatever their names.
+    pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
+    }
+
+    pub fn owner(&self) -> Owner {
+        match (self.restore(), self.is_company_wide) {
+            (None, _) => Owner::Nobody,
+            (Some(_), true) => Owner::Company,
+            (Some(_), false) => Owner::Team,
+        }
+    }
+
+    /// Whether it writes numbered placeholders.
+    pub fn swaps(&self) -> bool {
+        let swaps = |rule: &Rule| matches!(rule.effect, Effect::Swap(_));
+        !self.is_audit && matches!(&self.work, Work::Edit { rules, .. } if rules.iter().any(swaps))
     }
 
     pub fn objection(&self) -> Option<&Objection> {
@@ -215,7 +230,7 @@ fn pii(
     let kinds: Vec<_> = custom.chain(built_in).collect();
 
     let labels: Vec<_> = kinds.iter().map(|(label, ..)| escape(label)).collect();
-    let masks = format!(r"\[(?:{})(?:_[0-9]{{1,9}})?\]", labels.join("|"));
+    let masks = format!(r"\[(?:{})(?:_[0-9]{{1,{DIGITS}}})?\]", labels.join("|"));
     let masks = || Pattern::new(&masks, false);
 
     let mut rules = Vec::new();

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::plan::{Turn, TurnKind};
 use crate::sieve::{self, Pass, Rule, Sieve};
 use crate::steps::Step;
-use crate::vault::Vault;
+use crate::vault::{Owner, Vault};
 use crate::{Chain, Policies};
 
 fn config(chain: Value) -> Config {
@@ -53,7 +53,8 @@ pub fn chain(spec: Value) -> Chain {
     #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let http = reqwest::Client::builder().tls_certs_only([]).build();
-    let policies = Policies::new(&config(spec), Arc::new(NoModels), http.unwrap()).unwrap();
+    let policies =
+        Policies::new(&config(spec), Arc::new(NoModels), http.unwrap(), None, None).unwrap();
     let policy = policies.resolve(&UserPath::default(), "main", ["m", "m"]);
     policy.chain.clone().unwrap()
 }
@@ -104,7 +105,7 @@ fn pass<'a>(rule: &'a Rule, vault: &'a mut Vault) -> Pass<'a> {
     Pass {
         rule,
         vault,
-        owner: 0,
+        owner: Owner::Nobody,
         deadline: Instant::now() + Duration::from_secs(600),
         only_watches: false,
         is_echo: false,

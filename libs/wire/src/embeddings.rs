@@ -1,6 +1,7 @@
 //! OpenAI's embeddings.
 
 mod decode;
+mod ids;
 
 use bytes::Bytes;
 use cachecar_core::ApiError;
@@ -8,6 +9,7 @@ use cachecar_core::json::{Kind, Node, Spot};
 use serde_json::json;
 
 pub use decode::only_vector;
+pub use ids::{has_token_ids, spell_out};
 
 use crate::meaning::{Meaning, Member};
 use crate::request::require;
@@ -74,9 +76,4 @@ pub fn request(model: &str, text: &str, dimensions: Option<u16>) -> Result<Reque
         body["dimensions"] = dimensions.into();
     }
     Request::parse(ENDPOINT, body.to_string())
-}
-
-pub fn has_token_ids(request: &Request) -> bool {
-    let is_ids = |item: Node<'_>| matches!(item.kind(), Kind::Number | Kind::Array);
-    request.endpoint == ENDPOINT && request.fields().list("input").any(is_ids)
 }

@@ -14,6 +14,7 @@ pub mod chat;
 pub mod converse;
 pub mod embeddings;
 pub mod gemini;
+pub mod handles;
 pub mod messages;
 pub mod responses;
 pub mod system_one;

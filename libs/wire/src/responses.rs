@@ -10,6 +10,8 @@ use cachecar_core::json::{Edits, Kind, Node, Spot, quote};
 use cachecar_core::sse::Frame;
 use serde_json::{Value, json};
 
+pub(crate) use read::{conversation, earlier};
+
 use crate::decode::Reading;
 use crate::encode::{Draft, Step, typed, with};
 use crate::framing::Framing;

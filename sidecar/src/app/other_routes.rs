@@ -167,12 +167,19 @@ async fn stored_response(
         session: caller::session(&head.headers)?,
         ..Request::unchecked(responses::ENDPOINT, "{}")?
     };
+    let id = head
+        .uri
+        .path()
+        .split('/')
+        .nth(3)
+        .unwrap_or_default()
+        .to_owned();
     let mut answer = loaded
         .providers
         .fetch(responses::DIALECT, bodiless(head))
         .await?;
     for chain in loaded.policies.chains_for(&request.user_path) {
-        answer = chain.fetched(&request, answer).await;
+        answer = chain.fetched(&request, &id, answer).await;
     }
     Ok(answer)
 }

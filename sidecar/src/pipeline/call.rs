@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cachecar_core::json::{Json, Node};
 use cachecar_core::{ApiError, CacheControl, Key};
-use cachecar_guardrails::{Guard, Policy, Prompted};
+use cachecar_guardrails::{Encoding, Guard, Policy, Prompted};
 use cachecar_providers::Route;
 use cachecar_wire::{Answer, Reliance, Request};
 
@@ -48,9 +48,10 @@ impl Call {
         let policy = policy(loaded, &request, &route);
         let has_backup = route.targets().len() > 1;
         let sent = (has_backup && policy.chain.is_some()).then(|| request.body.clone());
+        let encoding = Encoding::shared_by(route.targets().iter().map(|it| &**it.model()));
         let (request, guard) = match &policy.chain {
             None => (request, None),
-            Some(chain) => match Box::pin(chain.prompt(request)).await? {
+            Some(chain) => match Box::pin(chain.prompt_for(request, encoding, None)).await? {
                 Prompted::Continue(request, guard) => (request, Some(guard)),
                 Prompted::Respond(answer) => return Err(TurnedAway::FixedAnswer(answer)),
             },

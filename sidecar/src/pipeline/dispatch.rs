@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cachecar_guardrails::{Chain, Guard, Prompted};
+use cachecar_guardrails::{Chain, Encoding, Guard, Prompted};
 use cachecar_providers::{Attempt, Meter, Target, Turn};
 use cachecar_wire::{Answer, Request};
 
@@ -83,7 +83,8 @@ async fn try_backup(
     let mut guards = Vec::new();
     for chain in further_chains(loaded, call, backup) {
         let sent = call.sent.as_ref().unwrap_or(&call.request.body);
-        match chain.prompt_after(request, Some(sent)).await {
+        let encoding = Encoding::shared_by([&**backup.model()]);
+        match chain.prompt_for(request, encoding, Some(sent)).await {
             Ok(Prompted::Continue(checked, guard)) => {
                 request = checked;
                 guards.push(guard);

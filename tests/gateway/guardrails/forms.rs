@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use cachecar_tests::provider::Reply;
-use cachecar_tests::requests::{CHAT, chat, streamed};
+use cachecar_tests::requests::{CHAT, chat, streamed, with};
+use serde_json::json;
 
 use super::{assert_blocked, every_form, last_prompt, start};
 
@@ -36,9 +37,21 @@ async fn an_answer_loses_its_personal_data_and_keeps_its_lookalikes() {
 }
 
 #[tokio::test]
+async fn a_members_name_tells_a_version_from_an_address() {
+    let (provider, gateway) = start("prompt: [{name: a, pii: {}}]").await;
+    let metadata = |peer| json!({"appVersion": "1.2.3.4", "peer": peer});
+    let request = with(chat("hi"), json!({"metadata": metadata("1.2.3.4")}));
+    gateway.call(CHAT, &request).await;
+    assert_eq!(
+        provider.last_call().json()["metadata"],
+        metadata("[IP_ADDRESS]")
+    );
+}
+
+#[tokio::test]
 async fn the_manuals_steps_for_keys_stop_old_and_new_ones() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    for page in ["README.md"] {
+    for page in ["README.md", "docs/guardrails.md"] {
         let page = std::fs::read_to_string(root.join(page)).unwrap();
         let step = page.lines().find(|it| it.contains("{name: keys, block:"));
         let (provider, gateway) = start(&format!("stream:\n{}", step.unwrap().trim())).await;

@@ -132,22 +132,3 @@ async fn output_steps_hide_others_values_and_the_callers_still_come_back() {
         );
     }
 }
-
-#[tokio::test]
-async fn an_earlier_turns_placeholder_is_not_restored_as_someone_else() {
-    let (provider, gateway) = start(RESTORE).await;
-    provider.always(|call| {
-        Reply::text(&format!(
-            "[EMAIL_1] {}",
-            call.json()["input"].as_str().unwrap()
-        ))
-    });
-    for field in ["previous_response_id", "conversation"] {
-        let request = json!({"model": "m", "input": "bob@example.com", field: "earlier"});
-        assert_eq!(
-            gateway.call("/v1/responses", &request).await.text(),
-            "[EMAIL_1] bob@example.com"
-        );
-        assert!(!provider.last_call().text().contains("bob"));
-    }
-}

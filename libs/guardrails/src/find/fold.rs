@@ -32,7 +32,7 @@ pub struct Place {
 
 impl Folding {
     pub fn changes(&self, text: &str) -> bool {
-        !text.is_ascii() && text.chars().any(|letter| self.folds(letter))
+        !text.is_ascii() && self.letters_that_fold(text).next().is_some()
     }
 
     /// The folded text, if that is another.
@@ -46,7 +46,7 @@ impl Folding {
 
     pub fn append(&self, text: &str, folded: &mut String) {
         let mut copied = 0;
-        for (at, letter) in text.char_indices().filter(|it| self.folds(it.1)) {
+        for (at, letter) in self.letters_that_fold(text) {
             *folded += &text[copied..at];
             folded.extend(plain_form(letter));
             copied = at + letter.len_utf8();
@@ -65,6 +65,17 @@ impl Folding {
             Some(*place)
         });
         std::iter::once(start).chain(after)
+    }
+
+    fn letters_that_fold(&self, text: &str) -> impl Iterator<Item = (usize, char)> {
+        let mut at = 0;
+        let outside_ascii = std::iter::from_fn(move || {
+            let start = at + text.as_bytes()[at..].iter().position(|it| !it.is_ascii())?;
+            let letter = text[start..].chars().next()?;
+            at = start + letter.len_utf8();
+            Some((start, letter))
+        });
+        outside_ascii.filter(|it| self.folds(it.1))
     }
 
     fn folds(&self, letter: char) -> bool {

@@ -1,11 +1,12 @@
 //! What to look for and what to do with it; and one use of that on one request.
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Instant;
 
 use super::{Edit, Search};
-use crate::find::{Finder, Folding, Pattern, Place, REACH, Shape};
-use crate::vault::{Owner, Vault};
+use crate::find::{Finder, Folding, Pattern, Place, REACH, Setting, Shape};
+use crate::vault::{Forgotten, Owner, Vault};
 
 /// Enough of the text before a match for any assertion, checksum or escape to look back on.
 const CONTEXT: usize = 8;
@@ -32,6 +33,8 @@ pub enum Effect {
 pub enum Halt {
     Matched,
     TimedOut,
+    /// There is a placeholder whose value is not known.
+    Forgotten,
     /// The step has already been given up on.
     Skipped,
 }
@@ -65,6 +68,14 @@ impl Rule {
     pub fn may_match(&self, text: &str) -> bool {
         let matches = |text: &str| self.finder.find(text, 0).is_some();
         matches(text) || self.folding.apply(text).is_some_and(|it| matches(&it))
+    }
+
+    /// Whether a member's name shows that its value is no entity, as in `"version": "1.2.3.4"`.
+    pub fn spares(&self, name: &str, value: &str) -> bool {
+        self.shape.is_some() && value.parse::<Ipv4Addr>().is_ok() && {
+            let member = format!("{name}: {value}");
+            Setting::of(&member, member.len() - value.len()..member.len()).is_version()
+        }
     }
 
     /// How many bytes before a match can bear on it.
@@ -144,8 +155,13 @@ impl Pass<'_> {
             (Effect::Swap(label), ..) => Some(self.vault.swap(self.owner, label, found)),
             (Effect::Restore, ..) => {
                 let folded = self.rule.folding.apply(found);
-                self.vault
-                    .restore(self.owner, folded.as_deref().unwrap_or(found))
+                let restored = self
+                    .vault
+                    .restore(self.owner, folded.as_deref().unwrap_or(found));
+                restored.unwrap_or_else(|Forgotten| {
+                    self.halt = Some(Halt::Forgotten);
+                    None
+                })
             }
         }
     }

@@ -7,7 +7,6 @@ use crate::{Block, Content, Format, Prompt, Reliance, Role, Settings, Tool, reli
 
 pub fn settings(fields: Node<'_>) -> Settings<'_> {
     let format = fields.at(&["text", "format"]);
-    let mut earlier = ["previous_response_id", "conversation"].into_iter();
     Settings {
         limits: [fields.get("max_output_tokens"), None],
         temperature: fields.get("temperature"),
@@ -15,11 +14,28 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
         format: format.map_or(Format::Text, |it| Format::of_type(it, Some(it))),
         fallbacks: fields.get("models"),
         is_stored: fields.get("store").and_then(Node::as_bool) != Some(false),
-        continues: earlier.any(|it| fields.get(it).is_some())
-            || fields.list("input").any(is_reference),
+        continues: earlier(fields).next().is_some(),
         reports_usage: true,
         ..Settings::default()
     }
+}
+
+/// What stands for each earlier turn that only the provider can read.
+pub fn earlier(fields: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let items = fields
+        .list("input")
+        .filter_map(|item| match item.has("type", "compaction") {
+            true => item.get("encrypted_content"),
+            false => item.get("id").filter(|_| is_reference(item)),
+        });
+    let previous = fields.get("previous_response_id").into_iter();
+    previous.chain(conversation(fields)).chain(items)
+}
+
+pub fn conversation(fields: Node<'_>) -> Option<Node<'_>> {
+    fields
+        .get("conversation")
+        .map(|it| it.get("id").unwrap_or(it))
 }
 
 pub fn reliance(fields: Node<'_>, model: &str) -> Option<Reliance> {
