@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cachecar_core::json::{Edits, Json, JsonError, Kind, Node, Order, quote, write_canonical};
+use cachecar_core::json::{Canonical, Edits, Json, JsonError, Kind, Node, quote};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -68,9 +68,7 @@ fn respell(node: Node<'_>) -> String {
 
 fn canonical(json: &Json) -> Vec<u8> {
     let mut bytes = Vec::new();
-    write_canonical(json.root(), Order::Free, &[], &mut |piece| {
-        bytes.extend_from_slice(piece)
-    });
+    Canonical::default().write(json.root(), &mut |piece| bytes.extend_from_slice(piece));
     bytes
 }
 

@@ -1,0 +1,5 @@
+//! Chat Completions.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| cachecar_fuzz::dialect("/v1/chat/completions", bytes));

@@ -1,0 +1,8 @@
+//! Gemini.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| cachecar_fuzz::dialect(
+    "/v1beta/models/{model}:generateContent",
+    bytes
+));

@@ -1,0 +1,5 @@
+//! Responses.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| cachecar_fuzz::dialect("/v1/responses", bytes));
