@@ -17,9 +17,12 @@ use cachecar_semantic::Semantic;
 use cachecar_subscriptions::Subscriptions;
 use cachecar_telemetry::Telemetry;
 use cachecar_usage::{Ledger, Prices};
+use cachecar_wire::Events;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use crate::container;
@@ -52,6 +55,7 @@ pub struct Gateway {
     loaded: ArcSwapOption<Loaded>,
     revision: Mutex<Revision>,
     is_draining: AtomicBool,
+    closing: CancellationToken,
 }
 
 /// All that one config decides. A request uses the same one from start to end.
@@ -111,6 +115,7 @@ impl Gateway {
                 ..Revision::default()
             }),
             is_draining: AtomicBool::new(false),
+            closing: CancellationToken::new(),
         });
         let watched = Arc::clone(&gateway);
         gateway.telemetry.watch_health(move || watched.health());
@@ -186,6 +191,25 @@ impl Gateway {
         self.is_draining.store(true, Ordering::Relaxed);
     }
 
+    /// Ends the calls that draining has run out of time for, so that each is told and counted.
+    pub fn close(&self) {
+        self.closing.cancel();
+    }
+
+    pub async fn unless_closing<T>(&self, work: impl Future<Output = T>) -> Result<T, ApiError> {
+        self.closing
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(shutting_down)
+    }
+
+    pub fn until_closing(&self, events: Events) -> Events {
+        let closing = self.closing.child_token();
+        let events = events.take_until(closing.clone().cancelled_owned());
+        let last = std::iter::from_fn(move || closing.is_cancelled().then(|| Err(shutting_down())));
+        events.chain(stream::iter(last.take(1))).boxed()
+    }
+
     pub async fn flush(&self) {
         let exact = async {
             if let Ok(loaded) = self.loaded() {
@@ -199,6 +223,11 @@ impl Gateway {
             self.telemetry.shutdown()
         );
     }
+}
+
+fn shutting_down() -> ApiError {
+    let message = "the gateway shut down before the answer was complete";
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "shutting_down", message)
 }
 
 fn books(gateway: Weak<Gateway>) -> Books {

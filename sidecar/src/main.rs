@@ -16,6 +16,7 @@ mod gateway;
 mod import;
 mod ops;
 mod pipeline;
+mod stored_responses;
 mod trust;
 
 use std::process::ExitCode;

@@ -32,15 +32,19 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     report.parsed(&request);
 
     // Resolve the route and the workflow, and run the prompt guardrails.
-    let (call, guard) = match Call::prepare(&loaded, request).await {
+    let (mut call, guard) = match Call::prepare(&loaded, request).await {
         Ok(prepared) => prepared,
         Err(refusal) => return report.refused(refusal),
     };
     report.routed(call.route.first());
 
+    if call.route.first().has_rejected(&call.request.headers) {
+        call.refuse_stored_answers();
+    }
+
     // A request that may call nobody has nothing to wait for.
     if call.control.only_if_cached {
-        return match Box::pin(lookup::peek(&loaded, &call)).await {
+        return match Box::pin(lookup::peek(&loaded, &mut call)).await {
             Ok(Ok(hit)) => report.hit(&hit, guard.as_ref()),
             Ok(Err(reason)) => report.not_cached(&call, reason),
             Err(error) => report.refused(error.into()),
@@ -48,7 +52,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     }
 
     // Look up the exact tier, and join an identical request in flight.
-    let miss = match lookup::exact(&loaded, &call).await {
+    let miss = match lookup::exact(&loaded, &mut call).await {
         Found::Hit(hit) => return report.hit(&hit, guard.as_ref()),
         Found::Miss(miss) => miss,
     };
@@ -91,7 +95,13 @@ async fn fetch(
     mut report: Report,
 ) -> Response {
     // Try each target in turn. If all fail, an expired answer may stand in.
-    let mut sent = dispatch::send(&loaded, &call, &meter).await;
+    let sending = report
+        .gateway()
+        .unless_closing(dispatch::send(&loaded, &call, &meter));
+    let mut sent = match sending.await {
+        Ok(sent) => sent,
+        Err(error) => return report.cut_short(&error),
+    };
     if sent.has_failed
         && let Some(hit) = Box::pin(lookup::stale(&loaded, &call)).await
     {

@@ -3,6 +3,7 @@
 mod admin;
 mod bad_requests;
 mod coalescing;
+mod defaults;
 mod disk;
 mod faults;
 mod fleet;
@@ -20,6 +21,7 @@ mod serving;
 mod storing;
 mod subscriptions;
 mod telemetry;
+mod undamaged;
 mod usage;
 
 use cachecar_tests::gateway::Gateway;

@@ -4,6 +4,7 @@ mod postgres;
 mod prices;
 mod released;
 mod reports;
+mod spend;
 mod sqlite;
 
 use cachecar_tests::gateway::{Gateway, Seen, SendExt};

@@ -62,7 +62,7 @@ impl Frame {
     /// The same frame with other data. If that was and is one line, no other byte changes.
     pub fn with_data(&self, data: &[u8]) -> Self {
         match self.data() {
-            Some(Cow::Borrowed(old)) if !data.contains(&b'\n') => {
+            Some(Cow::Borrowed(old)) if !old.is_empty() && !data.contains(&b'\n') => {
                 let start = old.as_ptr().addr() - self.0.as_ptr().addr();
                 let parts = [&self.0[..start], data, &self.0[start + old.len()..]];
                 Self(parts.concat().into())
@@ -73,10 +73,12 @@ impl Frame {
 
     /// The values of the lines with this field name.
     pub fn field<'a>(&'a self, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
-        self.lines().filter_map(move |line| {
-            let value = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
-            Some(value.strip_prefix(b" ").unwrap_or(value))
-        })
+        self.lines()
+            .filter_map(move |line| match line.strip_prefix(name.as_bytes())? {
+                // A name with no colon has an empty value.
+                [b':', b' ', value @ ..] | [b':', value @ ..] | value @ [] => Some(value),
+                _ => None,
+            })
     }
 
     /// The lines that are not blank.

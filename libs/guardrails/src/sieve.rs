@@ -66,6 +66,11 @@ impl Sieve {
     pub fn held(&self) -> usize {
         self.plain.held() + self.escaped.held() + self.json.held()
     }
+
+    /// How many of those are an unfinished escape or number, which the rule has yet to see.
+    pub fn unread(&self) -> usize {
+        self.escaped.unread() + self.json.unread()
+    }
 }
 
 /// A whole text after the rule, if that changes it.

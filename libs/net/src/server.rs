@@ -90,6 +90,7 @@ pub struct Listener {
 /// Dropping it closes the port, and lets open requests end.
 pub struct Server {
     open: DropGuard,
+    aborted: CancellationToken,
     tasks: TaskTracker,
 }
 
@@ -147,14 +148,24 @@ impl Listener {
 
     pub fn serve(self, handler: impl Handler) -> Server {
         let (closed, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let accepting = self.accept(handler, closed.clone(), tasks.clone());
+        let aborted = CancellationToken::new();
+        let accepting = self.accept(handler, [closed.clone(), aborted.clone()], tasks.clone());
         tasks.spawn(closed.clone().run_until_cancelled_owned(accepting));
         tasks.close();
         let open = closed.drop_guard();
-        Server { open, tasks }
+        Server {
+            open,
+            aborted,
+            tasks,
+        }
     }
 
-    async fn accept(self, handler: impl Handler, closed: CancellationToken, tasks: TaskTracker) {
+    async fn accept(
+        self,
+        handler: impl Handler,
+        [closed, aborted]: [CancellationToken; 2],
+        tasks: TaskTracker,
+    ) {
         let slots = Arc::new(Semaphore::new(self.limits.connections));
         loop {
             let slot = slots.clone().acquire_owned().await;
@@ -165,6 +176,7 @@ impl Listener {
                 limits: self.limits,
                 // Its own, so that threads share no lock each time that they poll it.
                 closed: closed.child_token(),
+                aborted: aborted.clone(),
             };
             let release = |()| drop(slot);
             match self.tls.clone() {
@@ -191,9 +203,15 @@ impl Listener {
 
 impl Server {
     /// Stops accepting, and waits for open requests to end.
-    pub async fn drain(self) {
-        drop(self.open);
+    pub async fn drain(&self) {
+        self.open.token().cancel();
         self.tasks.wait().await;
+    }
+
+    /// Drops the requests that are still open.
+    pub async fn abort(self) {
+        self.aborted.cancel();
+        self.drain().await;
     }
 }
 
@@ -202,6 +220,7 @@ struct Connection<H> {
     peer: SocketAddr,
     limits: Limits,
     closed: CancellationToken,
+    aborted: CancellationToken,
 }
 
 impl<H: Handler> Connection<H> {
@@ -234,6 +253,7 @@ impl<H: Handler> Connection<H> {
         http.as_mut().graceful_shutdown();
         tokio::select! {
             _ = http => {}
+            () = self.aborted.cancelled() => {}
             () = after(self.limits.lifetime) => {}
         }
     }

@@ -43,7 +43,8 @@ impl<'a> Call<'a> {
 
     pub async fn run(self) -> Attempt {
         let ready = (CacheControl::of(&self.request.headers).allow_calls())
-            .and_then(|()| Ok((self.upstream().permit(self.meter)?, self.prepare()?)));
+            .and_then(|()| self.upstream().permit(self.meter, self.caller))
+            .and_then(|it| Ok((it, self.prepare()?)));
         let is_admitted =
             || !self.has_alternative || self.upstream().breakers.admits(self.target.model());
         let attempt = match ready {

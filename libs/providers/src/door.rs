@@ -9,6 +9,7 @@ mod chunks;
 mod client;
 mod events;
 mod meter;
+mod rejected;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +20,14 @@ use cachecar_core::{ApiError, Budget};
 use cachecar_wire::{Conversation, Event, UsageFinder};
 use futures_util::stream::BoxStream;
 use http::response::Parts;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use chunks::Chunks;
 pub use client::Client;
 pub use meter::{Books, Meter, Pulse, Tab};
+use rejected::RejectedKeys;
 
 use crate::fault::Fault;
 use crate::headers;
@@ -38,6 +40,7 @@ pub type Decoded = BoxStream<'static, Result<Event, Fault>>;
 pub struct Door {
     client: Client,
     pub books: Books,
+    pub rejected: RejectedKeys,
     /// For the large answers of all providers.
     answers: Budget,
 }
@@ -45,6 +48,8 @@ pub struct Door {
 pub struct Permit<'a> {
     upstream: &'a Upstream,
     meter: &'a Meter,
+    /// The headers with the caller's own key, if that is the one that is sent.
+    caller: Option<&'a HeaderMap>,
 }
 
 /// An answer whose body has yet to be read.
@@ -76,13 +81,19 @@ impl Door {
         Self {
             client: Client::new(tls, connect),
             books,
+            rejected: RejectedKeys::default(),
             answers,
         }
     }
 }
 
 impl Upstream {
-    pub fn permit<'a>(&'a self, meter: &'a Meter) -> Result<Permit<'a>, ApiError> {
+    /// `caller` is given only if this provider may see its credential.
+    pub fn permit<'a>(
+        &'a self,
+        meter: &'a Meter,
+        caller: Option<&'a HeaderMap>,
+    ) -> Result<Permit<'a>, ApiError> {
         if self.settings.is_offline {
             return Err(ApiError::not_cached("the gateway is offline"));
         }
@@ -90,6 +101,7 @@ impl Upstream {
         Ok(Permit {
             upstream: self,
             meter,
+            caller: caller.filter(|_| matches!(self.credential, Credential::Callers)),
         })
     }
 }
@@ -118,6 +130,9 @@ impl Permit<'_> {
             self.meter.refused();
         }
         let (mut head, body) = response?.into_parts();
+        if let Some(caller) = self.caller {
+            door.rejected.note(caller, head.status);
+        }
         headers::keep_end_to_end(&mut head.headers);
         Ok(Reply {
             head,

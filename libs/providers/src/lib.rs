@@ -23,7 +23,7 @@ mod upstream;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cachecar_core::{ApiError, Budget, CacheControl, Health, Purpose, Record};
+use cachecar_core::{ApiError, Budget, CacheControl, Health, Purpose};
 use cachecar_crds::Config;
 use cachecar_wire::{Answer, Api, Body, Event, Models, Request};
 use http::StatusCode;
@@ -105,6 +105,11 @@ impl Providers {
             Some(route) => Ok(route.clone()),
             None => Ok(Route::direct(self.native(request.endpoint.api())?, &model)),
         }
+    }
+
+    /// `None` unless `model` is a virtual one.
+    pub fn first_target(&self, model: &str) -> Option<&Target> {
+        self.models.get(model).map(Route::first)
     }
 
     /// Tries one target. The caller's credential goes along only to the first target's provider.
@@ -224,11 +229,5 @@ impl Attempt {
 
 /// For a call that is made on behalf of `caller`.
 fn open_tab(purpose: Purpose, target: &Target, request: &Request, caller: &Request) -> Tab {
-    let endpoint = request.endpoint;
-    let record = Record {
-        user_path: caller.user_path.clone(),
-        session: caller.session.clone(),
-        ..Record::begin(purpose, endpoint.path(), endpoint.dialect().operation())
-    };
-    Tab::open(target, record)
+    Tab::open(target, caller.record(purpose, request.endpoint))
 }

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use cachecar_core::{ApiError, CacheControl, Record};
-use cachecar_wire::{Answer, Api, Conversation, Event};
+use cachecar_wire::{Answer, Api, Conversation, Event, Summary};
 use futures_util::{StreamExt, TryStreamExt};
 use http::header::{self, HeaderName};
 use http::{Method, Request, Response};
@@ -10,7 +10,7 @@ use http::{Method, Request, Response};
 use crate::door::{Meter, Reply, Tab};
 use crate::fault::Fault;
 use crate::upstream::Upstream;
-use crate::{Providers, Route, headers};
+use crate::{Providers, Route, Target, headers};
 
 /// Nothing here is cached, so these need no place in a key.
 static ABOUT_THE_BODY: [HeaderName; 7] = [
@@ -24,19 +24,28 @@ static ABOUT_THE_BODY: [HeaderName; 7] = [
 ];
 
 impl Providers {
-    /// Sends a request once to the first provider that natively speaks `api`. Its path starts
-    /// with `/v1/`. Bodies stream both ways. Any usage in the answer is counted under `record`.
+    /// Sends a request once, to `target` or else to the first provider that natively speaks `api`.
+    /// Its path starts with `/v1/`. Bodies stream both ways. Any usage in the answer is counted
+    /// under `record`.
     pub async fn pass_through(
         &self,
         api: Api,
+        target: Option<&Target>,
         request: Request<Body>,
         record: Record,
     ) -> Result<Response<Body>, ApiError> {
-        let route = Route::direct(self.native(api)?, "");
-        let tab = Tab::open(route.first(), record);
+        let target = match target {
+            Some(target) if target.upstream.api() == api => target.clone(),
+            Some(target) => {
+                let message = format!("`model` leads to {target}, which can't serve this route");
+                return Err(ApiError::invalid(message).with_param("model"));
+            }
+            None => Route::direct(self.native(api)?, "").first().clone(),
+        };
+        let tab = Tab::open(&target, record);
         // Reading something again does not cost what making it did.
         let may_cost = request.method() == Method::POST;
-        let reply = route.first().upstream.forward(request, &tab.meter).await?;
+        let reply = target.upstream.forward(request, &tab.meter).await?;
         Ok(reply.relay(may_cost.then_some(tab)))
     }
 
@@ -51,15 +60,24 @@ impl Providers {
         let answer = upstream.read(dialect, reply).await;
         answer.map_err(|fault| fault.to_error(&upstream.name))
     }
+
+    /// Counts the usage in an answer that was fetched.
+    pub fn count(&self, dialect: &dyn Conversation, answer: &Event, record: Record) {
+        let mut summary = Summary::new(dialect);
+        summary.read(answer);
+        if let (Ok(upstream), Some(tokens)) = (self.native(dialect.api()), summary.tokens) {
+            Tab::open(Route::direct(upstream, "").first(), record).reported(summary.model, tokens);
+        }
+    }
 }
 
 impl Upstream {
     async fn forward(&self, request: Request<Body>, meter: &Meter) -> Result<Reply, ApiError> {
         CacheControl::of(request.headers()).allow_calls()?;
-        let permit = self.permit(meter)?;
         let (app, body) = request.into_parts();
+        let permit = self.permit(meter, Some(&app.headers))?;
         let mut request = Request::new(body);
-        *request.method_mut() = app.method;
+        *request.method_mut() = app.method.clone();
         *request.uri_mut() = self.native_uri(app.uri.path(), app.uri.query(), "")?;
         let outgoing = request.headers_mut();
         *outgoing = headers::outgoing(self, &app.headers, Some(&app.headers), true);

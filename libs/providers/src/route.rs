@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cachecar_core::{Health, Record};
 use cachecar_crds::spec::providers::Model;
 use cachecar_wire::Request;
+use http::HeaderMap;
 
 use crate::headers;
 use crate::upstream::{Credential, Upstream};
@@ -83,6 +84,11 @@ impl Target {
     /// Whether a request that leans on the first target's state could be understood here.
     pub fn has_first_provider(&self) -> bool {
         self.has_first_provider
+    }
+
+    /// Whether the caller's own key goes to this provider, which rejected it when it was last sent.
+    pub fn has_rejected(&self, caller: &HeaderMap) -> bool {
+        self.upstream.door.rejected.has(caller)
     }
 
     /// Names this target in a call's record.

@@ -29,6 +29,8 @@ pub struct Settings<'a> {
     pub(crate) fallbacks: Option<Node<'a>>,
     /// Whether the provider keeps the answer, to be fetched or continued by its id.
     pub is_stored: bool,
+    /// Whether the call only starts the answer, which is fetched later.
+    pub is_background: bool,
     /// Whether the provider has earlier turns that the request doesn't repeat.
     pub continues: bool,
     /// Whether a stream is to report its usage.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use cachecar_core::json::{Canonical, Edits, Json, Kind, Node, Spot, quote};
-use cachecar_core::{ApiError, UserPath};
+use cachecar_core::{ApiError, Purpose, Record, UserPath};
 use http::HeaderMap;
 
 use crate::meaning::is_base64;
@@ -126,6 +126,15 @@ impl Request {
         check_spelling(fields, &names)?;
         let mut messages = fields.list("messages").chain(fields.list("input"));
         messages.try_for_each(|message| check_spelling(message, &["role", "content"]))
+    }
+
+    /// The start of the record of a call that is made for this request.
+    pub fn record(&self, purpose: Purpose, endpoint: Endpoint) -> Record {
+        Record {
+            user_path: self.user_path.clone(),
+            session: self.session.clone(),
+            ..Record::begin(purpose, endpoint.path, endpoint.dialect.operation())
+        }
     }
 
     /// The same call with an edited body.

@@ -3,6 +3,7 @@
 mod decode;
 mod encode;
 mod read;
+pub mod stored;
 
 use bytes::Bytes;
 use cachecar_core::ApiError;

@@ -120,7 +120,7 @@ impl Meaning {
     }
 
     fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
-        let (mut meaning, mut calls) = (Self::default(), Vec::new());
+        let (mut meaning, mut calls) = (Self::default(), Vec::<(_, _, _, String)>::new());
         for piece in events.into_iter().flat_map(|event| &event.pieces) {
             match piece {
                 Piece::Call { part, id, name } if calls.iter().all(|(it, ..)| it != part) => {

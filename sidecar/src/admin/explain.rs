@@ -72,8 +72,8 @@ pub async fn route(
     for example in requests {
         let request = example.into_request(&gateway)?;
         match Call::prepare(&loaded, request).await {
-            Ok((call, _)) => {
-                explanations.push(explain(&loaded, &call).await?);
+            Ok((mut call, _)) => {
+                explanations.push(explain(&loaded, &mut call).await?);
                 calls.push(call);
             }
             Err(refusal) => explanations.push(refused(refusal)),
@@ -105,7 +105,7 @@ impl Example {
     }
 }
 
-async fn explain(loaded: &Loaded, call: &Call) -> Result<Explanation, ApiError> {
+async fn explain(loaded: &Loaded, call: &mut Call) -> Result<Explanation, ApiError> {
     let (outcome, reason, hit) = match (call.bypass, lookup::peek(loaded, call).await?) {
         (Some(reason), _) => (Outcome::Bypass, reason.as_str(), None),
         (None, Ok(hit)) => (hit.outcome(), hit.source, Some(hit)),

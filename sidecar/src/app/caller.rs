@@ -1,8 +1,9 @@
 //! Who is calling, as the app's headers say.
 
 use bytes::Bytes;
+use cachecar_core::json::Edits;
 use cachecar_core::{ApiError, UserPath};
-use cachecar_wire::{Endpoint, Request};
+use cachecar_wire::{Endpoint, Request, responses};
 use http::{HeaderMap, HeaderName, StatusCode, Uri};
 
 use crate::gateway::Gateway;
@@ -18,12 +19,26 @@ pub fn request(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Request, ApiError> {
+    introduce(gateway, Request::parse(endpoint, body)?, uri, headers)
+}
+
+/// Gives a request what its head says, and the real id of any response that it continues.
+pub fn introduce(
+    gateway: &Gateway,
+    request: Request,
+    uri: &Uri,
+    headers: HeaderMap,
+) -> Result<Request, ApiError> {
+    let mut edits = Edits::new(&request.body);
+    responses::stored::unalias(&request, &mut edits);
+    let edited = (!edits.is_empty()).then(|| edits.into_json().ok());
     Ok(Request {
         user_path: user_path(gateway, &headers)?,
         session: session(&headers)?,
         query: uri.query().map(Into::into),
         headers,
-        ..Request::parse(endpoint, body)?
+        body: edited.flatten().unwrap_or(request.body),
+        ..request
     })
 }
 

@@ -3,13 +3,19 @@
 //! With no chain they pass through, so that a whole SDK works. With one, most would be a way round
 //! it, so only those that can be checked, or that carry no text, are served.
 
+mod stored;
+
+use std::sync::Arc;
+
 use axum::body::Body;
-use cachecar_core::{ApiError, Purpose, Record};
+use bytes::Bytes;
+use cachecar_core::json::Edits;
+use cachecar_core::{ApiError, Purpose, Record, Share};
 use cachecar_guardrails::Prompted;
-use cachecar_wire::{
-    Answer, Api, Endpoint, Event, Request, could_climb, is_within, messages, responses,
-};
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
+use cachecar_providers::Target;
+use cachecar_wire::{Answer, Api, Endpoint, Event, NamedModel, OtherRoute, Request, StoredAction};
+use cachecar_wire::{could_climb, is_within, relink, responses};
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
@@ -19,36 +25,11 @@ use crate::Response;
 use crate::gateway::{Gateway, Loaded};
 use crate::pipeline::respond;
 
-#[derive(Debug, PartialEq)]
-enum Route {
-    Usage,
-    CountTokens(Endpoint),
-    /// A stored or background response, which must pass the output steps.
-    StoredResponse,
-    ModelList,
-    PassThrough,
-    Closed,
-}
-
-/// `unguarded` is `None` when no chain is in force.
-fn route(api: Api, method: &Method, path: &str, unguarded: Option<&[String]>) -> Route {
-    let segments: Vec<_> = path.split('/').skip(2).collect();
-    match (api, method, &segments[..], unguarded) {
-        (_, &Method::GET, ["usage"], _) => Route::Usage,
-        (Api::Anthropic, &Method::POST, ["messages", "count_tokens"], _) => {
-            Route::CountTokens(messages::ENDPOINT)
-        }
-        (Api::OpenAi, &Method::POST, ["responses", "input_tokens"], _) => {
-            Route::CountTokens(responses::ENDPOINT)
-        }
-        (.., None) => Route::PassThrough,
-        (Api::OpenAi, &Method::GET, ["responses", _], _)
-        | (Api::OpenAi, &Method::POST, ["responses", _, "cancel"], _) => Route::StoredResponse,
-        (_, &Method::GET, ["models", ..], _) => Route::ModelList,
-        (_, &Method::POST, ..) if Endpoint::resembles_one(path) => Route::Closed,
-        (.., Some(open)) if open.iter().any(|route| is_within(path, route)) => Route::PassThrough,
-        _ => Route::Closed,
-    }
+/// One request to such a route.
+struct Errand<'a> {
+    gateway: &'a Gateway,
+    loaded: Arc<Loaded>,
+    api: Api,
 }
 
 pub async fn serve(
@@ -68,28 +49,30 @@ pub async fn serve(
     let uri = format!("{path}{}", query.unwrap_or_default()).parse();
     head.uri = uri.map_err(|_| ApiError::invalid("the path is malformed"))?;
 
-    let unguarded = &loaded.config.spec.unguarded_routes[..];
-    let unguarded = loaded.policies.any_chain().then_some(unguarded);
-    let response = match route(api, &head.method, path, unguarded) {
-        Route::Usage => {
+    let route = OtherRoute::of(api, &head.method, path);
+    if let OtherRoute::Stored(id, _) = route {
+        stored::resolve(&loaded, &mut head, id).await?;
+    }
+    let is_open = is_open(&loaded, &head.method, path);
+    let errand = Errand {
+        gateway,
+        loaded,
+        api,
+    };
+    let response = match route {
+        _ if path == "/v1/usage" && head.method == Method::GET => {
             let subtree = caller::user_path(gateway, &head.headers)?;
             let usage = gateway.ledger.own_usage(&subtree, head.uri.query()).await?;
             respond::plain(Answer::json(StatusCode::OK, Event::plain(usage)), None)
         }
-        Route::CountTokens(endpoint) => respond::plain(
-            count_tokens(gateway, &loaded, endpoint, head, body).await?,
-            None,
-        ),
-        Route::StoredResponse => {
-            let answer = stored_response(gateway, &loaded, head).await?;
-            respond::plain(answer, Some(responses::ENDPOINT))
+        OtherRoute::CountTokens(endpoint) => errand.count_tokens(endpoint, head, body).await?,
+        OtherRoute::Moderation(endpoint) if !is_open => {
+            errand.moderate(endpoint, head, body).await?
         }
-        Route::ModelList => pass_through(gateway, &loaded, api, bodiless(head)).await?,
-        Route::PassThrough => {
-            let request = http::Request::from_parts(head, Body::new(body));
-            pass_through(gateway, &loaded, api, request).await?
-        }
-        Route::Closed => {
+        OtherRoute::Stored(id, StoredAction::Read) => stored::read(&errand, head, id).await?,
+        OtherRoute::Stored(id, StoredAction::Delete) => stored::delete(&errand, head, id).await?,
+        OtherRoute::ModelList => errand.pass_through(None, bodiless(head)).await?,
+        _ if !is_open => {
             let message = "a guardrail chain is in force and can't check this route; \
                            spec.unguardedRoutes can open it";
             return Err(ApiError::new(
@@ -98,90 +81,156 @@ pub async fn serve(
                 message,
             ));
         }
+        OtherRoute::Batches => errand.relinked(head, body).await?,
+        OtherRoute::Moderation(_) | OtherRoute::Unknown if errand.may_name_something(&head) => {
+            errand.routed(head, body).await?
+        }
+        _ => errand.pass_through(None, as_it_is(head, body)).await?,
     };
     Ok(respond::bypassed(response, "route"))
 }
 
-async fn pass_through(
-    gateway: &Gateway,
-    loaded: &Loaded,
-    api: Api,
-    request: http::Request<Body>,
-) -> Result<Response, ApiError> {
-    let record = Record {
-        user_path: caller::user_path(gateway, request.headers())?,
-        session: caller::session(request.headers())?,
-        // Callers choose paths freely, so none can be a metric's label.
-        ..Record::begin(Purpose::App, "other", "other")
-    };
-    loaded.providers.pass_through(api, request, record).await
+/// Whether a request may pass through with no step seeing it.
+fn is_open(loaded: &Loaded, method: &Method, path: &str) -> bool {
+    let mut unguarded = loaded.config.spec.unguarded_routes.iter();
+    let is_disguised = *method == Method::POST && Endpoint::resembles_one(path);
+    !loaded.policies.any_chain() || (!is_disguised && unguarded.any(|route| is_within(path, route)))
 }
 
-/// Counts the tokens of the prompt that the provider would really get.
-async fn count_tokens(
-    gateway: &Gateway,
-    loaded: &Loaded,
-    endpoint: Endpoint,
-    mut head: Parts,
-    body: Incoming,
-) -> Result<Answer, ApiError> {
-    let (body, _held) =
-        body::read(body, &mut head.headers, &loaded.limits, &gateway.requests).await?;
-    let mut request = caller::request(gateway, endpoint, &head.uri, head.headers, body)?;
-    let route = loaded.providers.route(&request)?;
-    let target = route.first();
-    let models = [&*request.model(), target.model()];
-    let policy = loaded
-        .policies
-        .resolve(&request.user_path, target.provider(), models);
-    if let Some(chain) = &policy.chain {
-        request = match chain.prompt(request).await? {
-            Prompted::Continue(request, _) => request,
-            // Fixed text is no token count.
+impl Errand<'_> {
+    /// Counts the tokens of the prompt that the provider would really get.
+    async fn count_tokens(
+        &self,
+        endpoint: Endpoint,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<Response, ApiError> {
+        let (body, _share) = self.read(&mut head, body).await?;
+        let request = caller::request(self.gateway, endpoint, &head.uri, head.headers, body)?;
+        let route = self.loaded.providers.route(&request)?;
+        let request = self.check(request, route.first()).await?;
+        let answer = (self.loaded.providers).send_to(route.first(), head.uri.path(), &request);
+        Ok(respond::plain(answer.await, None))
+    }
+
+    async fn moderate(
+        &self,
+        endpoint: Endpoint,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<Response, ApiError> {
+        let (body, _share) = self.read(&mut head, body).await?;
+        let request = self.request(endpoint, &head, body)?;
+        let route = self.loaded.providers.route(&request)?;
+        let request = self.check(request, route.first()).await?;
+        self.send(head, request.body.bytes().clone()).await
+    }
+
+    /// Runs the prompt steps.
+    async fn check(&self, request: Request, target: &Target) -> Result<Request, ApiError> {
+        let models = [&*request.model(), target.model()];
+        let policy = (self.loaded.policies).resolve(&request.user_path, target.provider(), models);
+        let Some(chain) = &policy.chain else {
+            return Ok(request);
+        };
+        match chain.prompt(request).await? {
+            Prompted::Continue(request, _) => Ok(request),
+            // Fixed text is neither a token count nor a verdict.
             Prompted::Respond(_) => {
                 let message = "a guardrail keeps this prompt from the provider";
-                return Err(ApiError::new(
+                Err(ApiError::new(
                     StatusCode::BAD_REQUEST,
                     "guardrail_blocked",
                     message,
-                ));
+                ))
             }
-        };
+        }
     }
-    Ok(loaded
-        .providers
-        .send_to(target, head.uri.path(), &request)
-        .await)
+
+    /// Whether a body must be read, as it could hold a virtual model or the alias of a response.
+    fn may_name_something(&self, head: &Parts) -> bool {
+        let has_models = !self.loaded.config.spec.models.is_empty();
+        let may_continue = is_within(head.uri.path(), responses::ENDPOINT.path());
+        head.method == Method::POST && (has_models || may_continue)
+    }
+
+    async fn routed(&self, mut head: Parts, body: Incoming) -> Result<Response, ApiError> {
+        let (mut body, _share) = self.read(&mut head, body).await?;
+        if let Ok(request) = Request::unchecked(responses::ENDPOINT, body.clone()) {
+            let mut edits = Edits::new(&request.body);
+            responses::stored::unalias(&request, &mut edits);
+            body = edits.into_bytes();
+        }
+        self.send(head, body).await
+    }
+
+    /// A prompt for a virtual model goes to its first target, and never to another provider.
+    async fn send(&self, mut head: Parts, mut body: Bytes) -> Result<Response, ApiError> {
+        let named = NamedModel::find(&body);
+        let target = named
+            .as_ref()
+            .and_then(|it| self.loaded.providers.first_target(&it.model));
+        if let Some((named, target)) = named.zip(target) {
+            body = named.replace(&body, target.model());
+        }
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        self.pass_through(target, http::Request::from_parts(head, body.into()))
+            .await
+    }
+
+    async fn relinked(&self, head: Parts, body: Incoming) -> Result<Response, ApiError> {
+        let host = head.headers.get(HOST).and_then(|it| it.to_str().ok());
+        let base_url = format!("http://{}/anthropic", host.unwrap_or_default());
+        let (mut head, body) = self
+            .pass_through(None, as_it_is(head, body))
+            .await?
+            .into_parts();
+        let body = axum::body::to_bytes(body, self.loaded.limits.answer())
+            .await
+            .map_err(|_| {
+                let message = "the provider's answer broke off, or is over spec.limits.answer";
+                ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message)
+            })?;
+        head.headers.remove(CONTENT_LENGTH);
+        Ok(Response::from_parts(head, relink(body, &base_url).into()))
+    }
+
+    /// To `target`, or else to the first provider of the API.
+    async fn pass_through(
+        &self,
+        target: Option<&Target>,
+        request: http::Request<Body>,
+    ) -> Result<Response, ApiError> {
+        let record = Record {
+            user_path: caller::user_path(self.gateway, request.headers())?,
+            session: caller::session(request.headers())?,
+            // Callers choose paths freely, so none can be a metric's label.
+            ..Record::begin(Purpose::App, "other", "other")
+        };
+        self.loaded
+            .providers
+            .pass_through(self.api, target, request, record)
+            .await
+    }
+
+    async fn read(&self, head: &mut Parts, body: Incoming) -> Result<(Bytes, Share), ApiError> {
+        body::read(
+            body,
+            &mut head.headers,
+            &self.loaded.limits,
+            &self.gateway.requests,
+        )
+        .await
+    }
+
+    fn request(&self, endpoint: Endpoint, head: &Parts, body: Bytes) -> Result<Request, ApiError> {
+        let request = Request::unchecked(endpoint, body)?;
+        caller::introduce(self.gateway, request, &head.uri, head.headers.clone())
+    }
 }
 
-async fn stored_response(
-    gateway: &Gateway,
-    loaded: &Loaded,
-    mut head: Parts,
-) -> Result<Answer, ApiError> {
-    head.headers.remove(ACCEPT_ENCODING);
-    let request = Request {
-        query: head.uri.query().map(Into::into),
-        headers: head.headers.clone(),
-        user_path: caller::user_path(gateway, &head.headers)?,
-        session: caller::session(&head.headers)?,
-        ..Request::unchecked(responses::ENDPOINT, "{}")?
-    };
-    let id = head
-        .uri
-        .path()
-        .split('/')
-        .nth(3)
-        .unwrap_or_default()
-        .to_owned();
-    let mut answer = loaded
-        .providers
-        .fetch(responses::DIALECT, bodiless(head))
-        .await?;
-    for chain in loaded.policies.chains_for(&request.user_path) {
-        answer = chain.fetched(&request, &id, answer).await;
-    }
-    Ok(answer)
+fn as_it_is(head: Parts, body: Incoming) -> http::Request<Body> {
+    http::Request::from_parts(head, Body::new(body))
 }
 
 /// No step has seen a body on these routes, so none goes upstream.

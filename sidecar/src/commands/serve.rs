@@ -20,6 +20,9 @@ use crate::gateway::{Gateway, Options};
 use crate::server::Listener;
 use crate::{app, container, ops};
 
+/// How long the requests that a shutdown cuts have to send their errors.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Serve {
     /// A file of manifests. It is read again when it changes.
@@ -135,6 +138,9 @@ impl Serve {
             () = tokio::time::sleep(self.drain_timeout) => tracing::warn!("requests were still open"),
             () = stop() => {}
         }
+        gateway.close();
+        let _ = tokio::time::timeout(LAST_WORDS, apps.drain()).await;
+        apps.abort().await;
         gateway.flush().await;
         Ok(())
     }

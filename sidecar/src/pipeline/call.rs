@@ -87,6 +87,11 @@ impl Call {
         Ok((call, guard))
     }
 
+    /// As if the caller had sent `max-age=0`, for what the provider would no longer stand behind.
+    pub fn refuse_stored_answers(&mut self) {
+        (self.max_age, self.control.max_age) = (Duration::ZERO, Duration::ZERO);
+    }
+
     pub fn policy<'a>(&self, loaded: &'a Loaded) -> &'a Policy {
         policy(loaded, &self.request, &self.route)
     }

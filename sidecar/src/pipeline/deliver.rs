@@ -17,6 +17,7 @@ use super::storable::{Facts, NotStored};
 use super::{Call, Report, respond};
 use crate::Response;
 use crate::gateway::Loaded;
+use crate::stored_responses::Note;
 
 pub struct Delivery {
     loaded: Arc<Loaded>,
@@ -28,6 +29,7 @@ pub struct Delivery {
     uses_exact: bool,
     /// The caller may have turned down an answer that other pods still hold.
     replaces: bool,
+    is_background: bool,
     purge_epoch: u64,
     facts: Facts,
     /// Of what the app has got, for an edit can break what was whole.
@@ -48,15 +50,17 @@ impl Delivery {
         report: Report,
     ) -> Self {
         let ignored = loaded.key_rules.ignored();
+        let settings = call.request.settings();
         Self {
             facts: Facts::new(call, ignored, &sent.answer, sent.is_backup),
             summary: Summary::new(call.request.endpoint.dialect())
-                .wanting_json(call.request.settings().wants_json()),
+                .wanting_json(settings.wants_json()),
             miss: call.bypass.is_none().then_some(miss),
             key: call.key,
             ttl: call.ttl,
             uses_exact: call.uses_exact,
             replaces: call.max_age < call.ttl,
+            is_background: settings.is_background,
             purge_epoch: sent.purge_epoch,
             meter,
             loaded,
@@ -74,6 +78,11 @@ impl Delivery {
             Body::Whole(whole) => {
                 self.summary.read(&whole);
                 let body = whole.into_bytes();
+                if let (true, Some(id), None) =
+                    (self.is_background, &self.summary.id, self.summary.tokens)
+                {
+                    Box::pin(Note::Uncounted.write(&self.loaded, id)).await;
+                }
                 if body.len() > self.loaded.limits.stored_answer() {
                     self.give_up(NotStored::TooLarge);
                 }
@@ -170,7 +179,8 @@ struct Relay {
 impl Relay {
     fn start(events: Events, delivery: Delivery) -> Events {
         let room = delivery.loaded.limits.buffered();
-        let held = delivery.report.recordings().share(room);
+        let held = delivery.report.gateway().recordings.share(room);
+        let events = delivery.report.gateway().until_closing(events);
         let relay = Self {
             events,
             recording: Some((Vec::new(), held)),

@@ -7,12 +7,14 @@ use cachecar_core::{ApiError, Entry, Outcome};
 use cachecar_crds::value::TierMode;
 use cachecar_exact::{Claim, Lease};
 use cachecar_semantic::{Lookup, Pending};
+use cachecar_wire::responses::stored::kept_id;
 use tracing::{Instrument, info_span};
 
 use super::Call;
 use super::bypass::Bypass;
 use super::flight::{Joined, Lead, Waiters};
 use crate::gateway::Loaded;
+use crate::stored_responses::Note;
 
 const ABSENT: &str = "absent";
 pub const COALESCED: &str = "coalesced";
@@ -45,7 +47,7 @@ pub struct Miss {
 }
 
 /// The exact tier, then an identical request in flight in this pod.
-pub async fn exact(loaded: &Loaded, call: &Call) -> Found {
+pub async fn exact(loaded: &Loaded, call: &mut Call) -> Found {
     let mut miss = match stored(loaded, call).await {
         Found::Miss(miss) => miss,
         hit => return hit,
@@ -85,7 +87,7 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
 }
 
 /// Looks in both tiers, but waits for nobody. Returns the hit, or why there is none.
-pub async fn peek(loaded: &Loaded, call: &Call) -> Result<Result<Hit, &'static str>, ApiError> {
+pub async fn peek(loaded: &Loaded, call: &mut Call) -> Result<Result<Hit, &'static str>, ApiError> {
     Ok(match stored(loaded, call).await {
         Found::Hit(hit) => Ok(hit),
         Found::Miss(mut miss) => similar(loaded, call, &mut miss).await?.ok_or(miss.reason),
@@ -99,15 +101,20 @@ pub async fn stale(loaded: &Loaded, call: &Call) -> Option<Hit> {
     }
     let entry = loaded.exact.get_stale(&call.key, call.ttl).await?;
     let is_young_enough = entry.age(SystemTime::now()) < call.control.max_age;
-    is_young_enough.then(|| Hit::exact(entry, STALE))
+    let is_usable = is_young_enough && !is_deleted(loaded, call, &entry).await;
+    is_usable.then(|| Hit::exact(entry, STALE))
 }
 
-async fn stored(loaded: &Loaded, call: &Call) -> Found {
+async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
     let (reason, shadowed) = if call.uses_exact {
         let span = info_span!(target: "cachecar::trace", "exact lookup");
         let found = loaded.exact.get(&call.key, call.max_age);
         match found.instrument(span).await {
             Ok((entry, _)) if is_shadow(loaded) => ("shadow", Some(entry)),
+            Ok((entry, _)) if is_deleted(loaded, call, &entry).await => {
+                call.refuse_stored_answers();
+                ("deleted", None)
+            }
             Ok((entry, store)) => return Found::Hit(Hit::exact(entry, store.into())),
             Err(absence) => (absence.into(), None),
         }
@@ -153,6 +160,14 @@ fn suits(loaded: &Loaded, call: &Call, hit: &Hit) -> bool {
 
 fn is_usable(loaded: &Loaded, call: &Call, entry: &Entry) -> bool {
     entry.is_fresh(SystemTime::now(), call.max_age) && !loaded.exact.is_purged(entry)
+}
+
+/// Whether the provider no longer has the response, so that no next turn could follow it.
+async fn is_deleted(loaded: &Loaded, call: &Call, entry: &Entry) -> bool {
+    match kept_id(call.request.endpoint, &entry.body, entry.streamed) {
+        Some(id) => Box::pin(Note::Deleted.holds(loaded, &id)).await,
+        None => false,
+    }
 }
 
 fn is_shadow(loaded: &Loaded) -> bool {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use cachecar_core::{ApiError, Budget, Outcome, Purpose, Record, Tokens};
+use cachecar_core::{ApiError, Entry, Outcome, Purpose, Record, Tokens};
 use cachecar_guardrails::Guard;
 use cachecar_providers::{Meter, Target};
+use cachecar_wire::responses::stored;
 use cachecar_wire::{Answer, Endpoint, Request};
 use http::{HeaderMap, StatusCode};
 use tracing::Span;
@@ -47,8 +48,8 @@ impl Report {
         }
     }
 
-    pub(super) fn recordings(&self) -> &Budget {
-        &self.gateway.recordings
+    pub(super) fn gateway(&self) -> &Gateway {
+        &self.gateway
     }
 
     pub(super) fn parsed(&mut self, request: &Request) {
@@ -72,6 +73,12 @@ impl Report {
         respond::bypassed(respond::plain(answer, Some(endpoint)), reason)
     }
 
+    /// For a call that was given up after it had gone out.
+    pub(super) fn cut_short(mut self, error: &ApiError) -> Response {
+        self.ended(error.status);
+        respond::refusal(error, self.endpoint.api())
+    }
+
     pub(super) fn hit(mut self, hit: &Hit, guard: Option<&Guard>) -> Response {
         self.record.outcome = hit.outcome();
         self.record.reason = hit.source;
@@ -82,6 +89,10 @@ impl Report {
         }
         self.ended(StatusCode::OK);
         let mut response = respond::hit(hit);
+        let Entry { body, streamed, .. } = &*hit.entry;
+        if let Some(id) = stored::kept_id(self.endpoint, body, *streamed) {
+            *response.body_mut() = stored::rename(body, &id, &stored::new_alias(&id)).into();
+        }
         if let Some(guard) = guard {
             guard.add_warnings(response.headers_mut());
         }

@@ -1,6 +1,7 @@
 //! What the scripted provider does with one call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
@@ -19,6 +20,7 @@ pub struct Reply {
     before_headers: Option<Gate>,
     before_chunk: Option<(usize, Gate)>,
     cut_after: Option<usize>,
+    keeps_alive: bool,
 }
 
 #[derive(Clone)]
@@ -37,6 +39,7 @@ impl Reply {
             before_headers: None,
             before_chunk: None,
             cut_after: None,
+            keeps_alive: false,
         }
     }
 
@@ -111,6 +114,14 @@ impl Reply {
         }
     }
 
+    /// Sends comments for as long as it pauses.
+    pub fn keeping_alive(self) -> Self {
+        Self {
+            keeps_alive: true,
+            ..self
+        }
+    }
+
     /// Sends this many chunks, then drops the connection.
     pub fn cut_after(self, chunks: usize) -> Self {
         Self {
@@ -156,6 +167,15 @@ impl Reply {
                 }
                 chunk
             }
+        });
+        let body = stream::unfold(body.boxed(), move |mut body| async move {
+            let pause = Duration::from_millis(if self.keeps_alive {
+                200
+            } else {
+                u32::MAX.into()
+            });
+            let next = tokio::time::timeout(pause, body.next()).await;
+            Some((next.unwrap_or(Some(Ok(": waiting\n\n".into())))?, body))
         });
         response.body(Body::from_stream(body)).unwrap()
     }

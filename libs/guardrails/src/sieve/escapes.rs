@@ -63,6 +63,10 @@ impl EscapeScanner {
     pub fn held(&self) -> usize {
         self.raw.len()
     }
+
+    pub fn unread(&self) -> usize {
+        self.raw.len() - self.decoded
+    }
 }
 
 /// Moves to `output` as much of `rest` as decodes to `length` bytes, with `edits`, whose places are

@@ -50,6 +50,10 @@ impl JsonScanner {
         self.raw.len()
     }
 
+    pub fn unread(&self) -> usize {
+        self.raw.len() - self.decoded
+    }
+
     /// Reads one letter, a number or a run of prose. Returns false if it needs more text first.
     fn read_token(
         &mut self,

@@ -28,6 +28,8 @@ pub struct Lane {
     sieves: Vec<Sieve>,
     /// How many bytes they hold back.
     pub held: usize,
+    /// How many of those no rule has seen yet.
+    unread: usize,
     /// What those were when they came, as nearly as is known.
     tail: String,
     /// What has been settled since the last `share_out`, and the places for it.
@@ -74,6 +76,11 @@ impl Lane {
         self.since_seam.is_some_and(|size| self.held > size)
     }
 
+    /// Whether it holds back only the start of an escape or a number, and so no start of a match.
+    pub fn is_mid_token(&self) -> bool {
+        self.held > 0 && self.held == self.unread
+    }
+
     pub fn add_slot(&mut self, place: usize, spot: Spot, text: &str) {
         let text = std::mem::take(&mut self.tail) + text;
         self.slots.push(Slot { place, spot, text });
@@ -89,7 +96,7 @@ impl Lane {
         let count = stages.iter().map(|it| it.turn.rules().len()).sum();
         self.sieves.resize_with(count, Sieve::default);
         self.since_seam = self.since_seam.map(|size| size + piece.len());
-        self.held = 0;
+        (self.held, self.unread) = (0, 0);
         let (mut sieves, mut text) = (self.sieves.iter_mut(), piece.to_owned());
         for (
             number,
@@ -113,6 +120,7 @@ impl Lane {
                 if !pass.only_watches {
                     text = settled;
                     self.held += sieve.held();
+                    self.unread += sieve.unread();
                 }
                 let (has_edited, halt) = (pass.has_edited, pass.halt);
                 self.editor = self.editor.or(has_edited.then_some(number));

@@ -147,15 +147,17 @@ impl Rewriter {
         }
     }
 
-    /// Whether sending now would move text from one block to another, cut an event that must
-    /// stay whole, or begin a signed block that may have to be left out.
+    /// Whether sending now would move text from one block to another, cut an event where no
+    /// match has begun or that must stay whole, sign text that may yet change, or begin a block
+    /// that may have to be left out.
     fn must_wait(&self) -> bool {
         let edits = |turn: &Turn| turn.step.may_edit() && turn.kind != TurnKind::Restore;
         let may_leave_out =
             self.splicer.can_leave_out() && self.stages.iter().any(|it| edits(&it.turn));
         let waits = |lane: &Lane| {
             lane.spans_a_seam()
-                || (self.is_uncuttable && lane.held > 0)
+                || lane.is_mid_token()
+                || (lane.held > 0 && (self.is_uncuttable || lane.is_signed))
                 || (may_leave_out && lane.may_be_signed && !lane.has_gone_out)
         };
         !self.has_failed && (self.seam.is_some() || self.lanes.values().any(waits))

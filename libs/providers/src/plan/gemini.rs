@@ -183,7 +183,7 @@ async fn create(
         *request.uri_mut() = upstream.uri(cache::PATH, None).ok()?;
         *request.headers_mut() = headers;
         let reply = upstream
-            .permit(&tab.meter)
+            .permit(&tab.meter, None)
             .ok()?
             .send(request, 0)
             .await

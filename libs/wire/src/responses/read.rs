@@ -15,6 +15,7 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
         fallbacks: fields.get("models"),
         is_stored: fields.get("store").and_then(Node::as_bool) != Some(false),
         continues: earlier(fields).next().is_some(),
+        is_background: fields.flag("background"),
         reports_usage: true,
         ..Settings::default()
     }

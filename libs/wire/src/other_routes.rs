@@ -1,0 +1,130 @@
+//! The routes of each API beside its endpoints.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use cachecar_core::json::{Edits, Json, quote};
+use http::Method;
+use memchr::memmem;
+
+use crate::{Api, Endpoint, Request, embeddings, messages, responses};
+
+#[derive(Debug, PartialEq)]
+pub enum OtherRoute<'a> {
+    /// It takes this endpoint's body.
+    CountTokens(Endpoint),
+    /// It reads a prompt, and answers with no text of a model's.
+    Moderation(Endpoint),
+    /// About a response that the provider keeps, by its id.
+    Stored(&'a str, StoredAction),
+    ModelList,
+    /// Its answers hold links to the provider. See [`relink`].
+    Batches,
+    /// Its bodies may be of any size, and name no model.
+    Files,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StoredAction {
+    /// The answer is the response.
+    Read,
+    Delete,
+    Other,
+}
+
+impl<'a> OtherRoute<'a> {
+    /// `path` starts with `/v1/`.
+    pub fn of(api: Api, method: &Method, path: &'a str) -> Self {
+        let segments: Vec<_> = path.split('/').skip(2).collect();
+        match (api, method, &segments[..]) {
+            (Api::Anthropic, &Method::POST, ["messages", "count_tokens"]) => {
+                Self::CountTokens(messages::ENDPOINT)
+            }
+            (Api::OpenAi, &Method::POST, ["responses", "input_tokens"]) => {
+                Self::CountTokens(responses::ENDPOINT)
+            }
+            (Api::OpenAi, &Method::POST, ["moderations"]) => Self::Moderation(Endpoint {
+                path: "/v1/moderations",
+                ..embeddings::ENDPOINT
+            }),
+            (Api::OpenAi, &Method::GET, ["responses", id])
+            | (Api::OpenAi, &Method::POST, ["responses", id, "cancel"]) => {
+                Self::Stored(id, StoredAction::Read)
+            }
+            (Api::OpenAi, &Method::DELETE, ["responses", id]) => {
+                Self::Stored(id, StoredAction::Delete)
+            }
+            (Api::OpenAi, &Method::GET, ["responses", id, _]) => {
+                Self::Stored(id, StoredAction::Other)
+            }
+            (_, &Method::GET, ["models", ..]) => Self::ModelList,
+            (Api::Anthropic, _, ["messages", "batches", .., "results"])
+            | (_, _, ["files" | "uploads", ..]) => Self::Files,
+            (Api::Anthropic, _, ["messages", "batches", ..]) => Self::Batches,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// A batch's `results_url` is absolute, and the SDK follows it with the app's key. This points it
+/// at `base_url`, which is the gateway's for this API.
+pub fn relink(body: Bytes, base_url: &str) -> Bytes {
+    let Ok(json) = Json::parse(body.clone()) else {
+        return body;
+    };
+    let mut edits = Edits::new(&json);
+    for batch in json.root().list("data").chain([json.root()]) {
+        if let Some((link, id)) = batch.get("results_url").zip(batch.text("id")) {
+            edits.replace(
+                link,
+                quote(&format!("{base_url}/v1/messages/batches/{id}/results")),
+            );
+        }
+    }
+    edits.into_bytes()
+}
+
+/// The body of a route that has no dialect, as far as it names a model.
+pub struct NamedModel {
+    pub model: String,
+    span: Range<usize>,
+    is_json: bool,
+}
+
+impl NamedModel {
+    /// In a JSON object or a multipart form.
+    pub fn find(body: &Bytes) -> Option<Self> {
+        if let Ok(json) = Json::parse(body.clone()) {
+            let node = json.root().get(Request::MODEL)?;
+            return Some(Self {
+                model: node.as_str()?.into(),
+                span: node.span(),
+                is_json: true,
+            });
+        }
+        let field = memmem::find(body, b"; name=\"model\"")?;
+        let start = field + memmem::find(&body[field..], b"\r\n\r\n")? + 4;
+        let span = start..start + memmem::find(&body[start..], b"\r\n")?;
+        Some(Self {
+            model: str::from_utf8(&body[span.clone()]).ok()?.into(),
+            span,
+            is_json: false,
+        })
+    }
+
+    pub fn replace(&self, body: &[u8], model: &str) -> Bytes {
+        let name = if self.is_json {
+            quote(model)
+        } else {
+            model.into()
+        };
+        [
+            &body[..self.span.start],
+            name.as_bytes(),
+            &body[self.span.end..],
+        ]
+        .concat()
+        .into()
+    }
+}
