@@ -42,6 +42,7 @@ class StandIn(BaseHTTPRequestHandler):
         if self.path.endswith("/embeddings"):
             words = random.Random(zlib.crc32(str(request["input"]).lower().replace("?", "").encode()))
             answer = {"data": [{"index": 0, "embedding": [words.gauss() for _ in range(64)]}]}
+            answer["usage"] = {"prompt_tokens": 12}
         else:
             text = request["messages"][-1]["content"]
             if "fail" in text and request["model"] == "large" or "wrong" in text:
@@ -53,6 +54,8 @@ class StandIn(BaseHTTPRequestHandler):
                 "finish_reason": ending,
             }
             answer = {"choices": [choice], "usage": {"prompt_tokens": 20_000, "completion_tokens": 1_000}}
+            if request["model"] == "large":
+                answer["usage"]["prompt_tokens_details"] = {"cached_tokens": 8_000}
         self.reply(200, json.dumps(answer).encode())
 
     def reply(self, status: int, body: bytes, kind: str = "application/json") -> None:
@@ -89,8 +92,10 @@ spec:
   - {{name: backup, type: openai, baseUrl: "{origin}/v1"}}
   models:
   - {{name: smart, targets: [{{provider: main, model: large}}, {{provider: backup, model: medium}}]}}
+  currency: USD
   prices:
-  - {{model: large, input: 5, output: 25}}
+  - {{model: vectors, input: 0.1}}
+  - {{model: large, input: 5, cacheRead: 0.5, output: 25}}
   - {{model: medium, input: 3, output: 15}}
   - {{model: small, input: 1, output: 5}}
   guardrailChain: baseline

@@ -45,6 +45,10 @@ def rows(page, card):
     return page.locator(f"#{card} tbody tr")
 
 
+def requests(page):
+    return rows(page, "log").filter(has_not_text="own call")
+
+
 def test_it_shows_what_the_cache_did_and_loads_nothing_from_elsewhere(page, gateway):
     for text in ["How do I log in", "How do I log in", "How do I log in", "an essay"]:
         ask(gateway, text, x_user_path="/shop")
@@ -55,17 +59,19 @@ def test_it_shows_what_the_cache_did_and_loads_nothing_from_elsewhere(page, gate
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(f"{gateway.ops_url}/admin")
 
-    expect(page.locator("#tiles strong")).to_have_text(["40.0%", "0.05", "0.00", "0.05", "5"])
+    expect(page.locator("#tiles strong")).to_have_text(["40.0%", "$0.05", "$0.00", "$0.05", "5"])
     expect(page.locator("#tiles")).to_contain_text("This pod only")
     expect(page.locator("#missed")).to_contain_text("The workflow turns caching off")
     expect(page.locator("#not-stored")).to_contain_text("token_limit")
-    expect(rows(page, "models")).to_have_text([re.compile("small.*50.0%"), re.compile("unpriced.*no price")])
+    expect(page.locator("#tiles")).to_contain_text("for 2 own calls")
+    models = ["small.*50.0%", "unpriced.*no price", "vectors.*own calls"]
+    expect(rows(page, "models")).to_have_text([re.compile(it) for it in models])
     expect(rows(page, "paths").locator("button")).to_have_text(["/shop", "/legal"])
     expect(page.locator(".workflow", has_text="Workflow legal")).to_contain_text("codenames")
     expect(page.locator(".workflow", has_text="All other requests")).to_contain_text("Chain baseline")
     expect(page.locator("#stores")).to_contain_text("usage: up")
     expect(rows(page, "subscriptions")).to_contain_text("ready")
-    expect(rows(page, "log")).to_have_count(5)
+    expect(requests(page)).to_have_count(5)
     for chart in ["ratio", "savings"]:
         heights = page.locator(f"#{chart} .column > i").evaluate_all("all => all.map(it => it.offsetHeight)")
         assert max(heights) > 20
@@ -78,11 +84,11 @@ def test_a_click_filters_and_the_back_button_undoes_it(page, gateway):
         ask(gateway, path, x_user_path=path)
     page.goto(f"{gateway.ops_url}/admin/")
     page.get_by_role("button", name="/shop", exact=True).click()
-    expect(rows(page, "log")).to_have_count(2)
+    expect(requests(page)).to_have_count(2)
     page.reload()
     expect(page.get_by_label("User path")).to_have_value("/shop")
     page.go_back()
-    expect(rows(page, "log")).to_have_count(3)
+    expect(requests(page)).to_have_count(3)
 
     page.get_by_label("User path").fill("/shop/../search")
     page.keyboard.press("Enter")
@@ -113,8 +119,8 @@ def test_callers_text_stays_text(page, gateway):
     markup = "<img src=x onerror=\"document.title='run'\"><b>bold"
     ask(gateway, "hello", markup, x_user_path=f"/{markup}", x_session_id=markup)
     page.goto(f"{gateway.ops_url}/admin/")
-    expect(rows(page, "log").locator("bdi")).to_have_text([markup, f"/{markup}", markup])
-    rows(page, "models").get_by_role("button").click()
+    expect(requests(page).locator("bdi")).to_have_text([markup, f"/{markup}", markup])
+    rows(page, "models").get_by_role("button").first.click()
     expect(page.get_by_label("Model", exact=True)).to_have_value(markup)
     expect(rows(page, "paths")).to_contain_text(markup)
     expect(page.locator("main img, td b")).to_have_count(0)
@@ -167,7 +173,7 @@ def test_it_follows_the_systems_theme_and_fits_a_phone(page, gateway):
     ask(gateway, "hello", "m" * 200, x_user_path="/" + "p" * 400)
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{gateway.ops_url}/admin/")
-    expect(rows(page, "log")).to_have_count(1)
+    expect(requests(page)).to_have_count(1)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     for scheme, color in [("light", "rgb(244, 246, 248)"), ("dark", "rgb(14, 18, 23)")]:
         page.emulate_media(color_scheme=scheme)

@@ -156,10 +156,11 @@ fn amounts(sums: &Sums) -> Value {
 
 /// What the spend includes beside the requests whose usage a provider reported.
 fn calls(sums: &Sums) -> Value {
+    let is_known = sums.own_calls == 0 || sums.own_calls_priced > 0;
     json!({
         "estimated_requests": sums.estimated,
         "own_calls": sums.own_calls,
-        "own_call_cost": sums.money(sums.own_call_cost),
+        "own_call_cost": sums.money(sums.own_call_cost).filter(|_| is_known),
     })
 }
 
@@ -229,6 +230,7 @@ impl Sum for Sums {
             saved_tokens: a.saved_tokens + b.saved_tokens,
             own_calls: a.own_calls + b.own_calls,
             cache_write_1h_tokens: a.cache_write_1h_tokens + b.cache_write_1h_tokens,
+            own_calls_priced: a.own_calls_priced + b.own_calls_priced,
             own_call_cost: a.own_call_cost + b.own_call_cost,
             prompt_cache_saving: a.prompt_cache_saving + b.prompt_cache_saving,
             estimated: a.estimated + b.estimated,

@@ -164,6 +164,20 @@ async fn own_calls_are_spend_but_no_requests_and_estimates_are_marked() {
 }
 
 #[tokio::test]
+async fn own_calls_with_no_price_do_not_read_as_free() {
+    let ledger = ledger("{}");
+    ledger.record(record("/"));
+    ledger.record(Record {
+        purpose: Purpose::Embedder,
+        cost: None,
+        ..record("/")
+    });
+    let summary = get(&ledger, "summary").await;
+    assert_eq!(summary["total_cost"], 0.3);
+    assert_eq!(summary["own_call_cost"], Value::Null);
+}
+
+#[tokio::test]
 async fn the_part_of_a_miss_that_the_cache_gave_is_saved_and_not_billed() {
     let ledger = ledger("{}");
     let mut partial = record("/");

@@ -86,8 +86,8 @@ function showTiles(summary, billed) {
   const spend = [
     `${compact(billed.total_tokens)} tokens`,
     billed.own_calls > 0 && `${sum(billed.own_call_cost)} for ${count(billed.own_calls)} own calls`,
-    billed.estimated_requests > 0 && `${count(billed.estimated_requests)} requests estimated`,
-    unpriced_requests > 0 && `${count(unpriced_requests)} requests unpriced`,
+    billed.estimated_requests > 0 && `${count(billed.estimated_requests)} calls estimated`,
+    unpriced_requests > 0 && `${count(unpriced_requests)} calls unpriced`,
   ];
   show(
     "tiles",
@@ -131,6 +131,7 @@ function showGroups(id, rows, heading, filter) {
   };
   /** @param {Amounts} row */
   const ratio = (row) => {
+    if (row.requests === 0) return h("span.note", "own calls");
     const hits = share(row.exact_hits + row.semantic_hits, row.requests);
     return h("span", percent(hits), h("span.meter.good", mark(hits)));
   };
