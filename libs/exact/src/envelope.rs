@@ -2,20 +2,17 @@
 //!
 //! ```text
 //! name     PREFIX SCOPE :entry: ID      ID is the key, or with a seal a keyed hash of it
-//! value    sealed | packed
-//! sealed   "cachecar-sealed/1\n" NONCE AES-256-GCM(packed)
+//! value    packed, and sealed for its name if there is an encryption key
 //! packed   "cachecar-zstd/1\n" zstd(entry) | entry
 //! ```
 
 use cachecar_core::{Entry, Key, KeyHasher};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use ring::hmac;
-use ring::rand::{self, SystemRandom};
+use cachecar_crds::value::Secret;
+use cachecar_seal::Seal;
 
 use crate::Absence;
 use crate::settings::Format;
 
-const SEALED: &[u8] = b"cachecar-sealed/1\n";
 const COMPRESSED: &[u8] = b"cachecar-zstd/1\n";
 
 /// Below this, compression costs a hit more than it saves.
@@ -24,7 +21,7 @@ const COMPRESS_FROM: usize = 4 << 10;
 pub struct Envelope {
     /// The start of every name of this scope.
     stem: String,
-    secret: Option<hmac::Key>,
+    seal: Seal,
     largest: usize,
 }
 
@@ -38,7 +35,7 @@ impl Envelope {
         let secret = settings.encryption_key.as_ref();
         Self {
             stem: format!("{prefix}{}", &scope.to_string()[..24]),
-            secret: secret.map(|text| hmac::Key::new(hmac::HMAC_SHA256, text.expose().as_bytes())),
+            seal: Seal::new(secret.map(Secret::expose)),
             largest: settings.largest_entry,
         }
     }
@@ -73,9 +70,8 @@ impl Envelope {
         format!("{}:entry:*", String::from_iter(escaped))
     }
 
-    /// A plain key would let a reader of Redis confirm a guess at a prompt.
     fn id(&self, key: &Key) -> Key {
-        self.derive(b"name", &key.0).map_or(*key, Key)
+        self.seal.disguise(key)
     }
 
     pub fn id_of(&self, text: &str) -> Key {
@@ -107,43 +103,12 @@ impl Envelope {
     }
 
     /// With no encryption key, this and [`Self::unseal`] change nothing.
-    pub fn seal(&self, name: &str, mut packed: Vec<u8>) -> Vec<u8> {
-        let Some(cipher) = self.cipher(name) else {
-            return packed;
-        };
-        let nonce = rand::generate(&SystemRandom::new()).expect("the system has randomness");
-        let nonce: [u8; NONCE_LEN] = nonce.expose();
-        let unique = Nonce::assume_unique_for_key(nonce);
-        cipher
-            .seal_in_place_append_tag(unique, Aad::from(SEALED), &mut packed)
-            .expect("an entry is far below the cipher's limit");
-        [SEALED, &nonce, &packed].concat()
+    pub fn seal(&self, name: &str, packed: Vec<u8>) -> Vec<u8> {
+        self.seal.close(name, packed)
     }
 
-    pub fn unseal(&self, name: &str, mut value: Vec<u8>) -> Option<Vec<u8>> {
-        if let Some(cipher) = self.cipher(name) {
-            let nonce = Nonce::assume_unique_for_key(*value.strip_prefix(SEALED)?.first_chunk()?);
-            let text = SEALED.len() + NONCE_LEN..;
-            let opened = cipher.open_within(nonce, Aad::from(SEALED), &mut value, text);
-            let length = opened.ok()?.len();
-            value.truncate(length);
-        }
-        Some(value)
-    }
-
-    /// Each name has a key of its own. That binds a value to its name, and no key sees enough
-    /// random nonces for two to collide.
-    fn cipher(&self, name: &str) -> Option<LessSafeKey> {
-        let key = UnboundKey::new(&AES_256_GCM, &self.derive(b"seal", name.as_bytes())?);
-        Some(LessSafeKey::new(key.expect("the key has 256 bits")))
-    }
-
-    fn derive(&self, purpose: &[u8; 4], input: &[u8]) -> Option<[u8; 32]> {
-        let mut context = hmac::Context::with_key(self.secret.as_ref()?);
-        context.update(purpose);
-        context.update(input);
-        let digest = context.sign().as_ref().try_into();
-        Some(digest.expect("SHA-256 has 256 bits"))
+    pub fn unseal(&self, name: &str, value: Vec<u8>) -> Option<Vec<u8>> {
+        self.seal.open(name, value)
     }
 }
 

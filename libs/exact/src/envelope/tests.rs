@@ -4,7 +4,7 @@ use crate::samples::{damage, entry};
 fn envelope(secret: Option<&str>) -> Envelope {
     Envelope {
         stem: "a*[b]:scope".into(),
-        secret: secret.map(|text| hmac::Key::new(hmac::HMAC_SHA256, text.as_bytes())),
+        seal: Seal::new(secret),
         largest: 100_000,
     }
 }
