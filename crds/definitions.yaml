@@ -153,9 +153,9 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   encryptionKey:
                     description: >-
-                      A long random text that seals the entries in Redis and on disk, so that whoever
-                      else can reach them can neither read nor plant answers. While its Secret is
-                      missing, neither is used.
+                      A long random text that seals the entries in Redis, on disk and in a vector
+                      store, so that whoever else can reach them can neither read nor plant answers. While
+                      its Secret is missing, none of those is used.
                     type: object
                     required:
                     - secretKeyRef
@@ -808,6 +808,31 @@ spec:
                     - rule: "!(has(self.local) && has(self.remote))"
                       message: set at most one of local and remote
                     x-kubernetes-preserve-unknown-fields: true
+                  errorBudget:
+                    description: "The share of hits that may be wrong, such as 0.01. The tier then also serves where near neighbours agree, as far as its checks against the provider allow. Omitted: nothing is learnt or audited."
+                    type: number
+                    maximum: 0.5
+                    minimum: 0
+                  judge:
+                    description: "A cheap model that decides on a near question which the verifier can't explain and, under an error budget, on whether two answers agree. Omitted: none is asked."
+                    type: object
+                    required:
+                    - model
+                    - provider
+                    properties:
+                      model:
+                        description: The model's name at that provider.
+                        type: string
+                        minLength: 1
+                      provider:
+                        description: The name of a provider.
+                        type: string
+                      timeout:
+                        description: "How long a request waits for a verdict before it goes on as a miss. Default: 2s."
+                        type: string
+                        maxLength: 32
+                        pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    x-kubernetes-preserve-unknown-fields: true
                   mode:
                     description: "`shadow` looks up, still asks the provider, and reports what it would have served. Default: serve."
                     type: string
@@ -996,10 +1021,10 @@ spec:
                       message: set at most one of memory, qdrant, pgvector, weaviate and pinecone
                     x-kubernetes-preserve-unknown-fields: true
                   strict:
-                    description: "Refuses every difference that the verifier's lexicon can't explain, however close the vectors are. A remote embedder is always strict. Default: false."
+                    description: "Only the verifier decides: `errorBudget` and `judge` have no effect. Default: false."
                     type: boolean
                   threshold:
-                    description: "The least cosine similarity at which a stored question goes to the verifier. The header `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8."
+                    description: "The least cosine similarity of a stored question whose answer is served. The header `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8, or 0.7 where neighbours agree under an error budget."
                     type: number
                     maximum: 1
                     minimum: 0

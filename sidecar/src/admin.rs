@@ -13,6 +13,7 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use cachecar_core::ApiError;
+use cachecar_semantic::Semantic;
 use cachecar_wire::{Answer, Api};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -47,6 +48,7 @@ async fn status(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Fail
         "refused": revision.refused,
         "scope": loaded.config.scope,
         "guardrails": loaded.policies.describe(),
+        "semantic": loaded.semantic.as_ref().map(Semantic::status),
         "stores": stores,
         "targets": targets,
     })))

@@ -13,7 +13,7 @@ use cachecar_crds::spec::limits::Limits;
 use cachecar_exact::Exact;
 use cachecar_guardrails::Policies;
 use cachecar_providers::{Books, Providers};
-use cachecar_semantic::Semantic;
+use cachecar_semantic::{Pricing, Semantic};
 use cachecar_subscriptions::Subscriptions;
 use cachecar_telemetry::Telemetry;
 use cachecar_usage::{Ledger, Prices};
@@ -69,7 +69,7 @@ pub struct Loaded {
     pub exact: Exact,
     pub semantic: Option<Semantic>,
     pub flights: Flights,
-    pub prices: Prices,
+    pub prices: Arc<Prices>,
     trust: Trust,
 }
 
@@ -262,6 +262,7 @@ impl Loaded {
             books,
             previous.map(|it| &*it.providers),
         ));
+        let prices = Arc::new(Prices::new(spec));
         Ok(Self {
             policies: Policies::new(
                 &config,
@@ -285,6 +286,7 @@ impl Loaded {
                 false => Semantic::new(
                     &config,
                     providers.clone(),
+                    pricing(prices.clone()),
                     trust.http.clone(),
                     options.state_dir.as_deref(),
                     previous.and_then(|it| it.semantic.as_ref()),
@@ -294,10 +296,17 @@ impl Loaded {
             limits: spec.limits.unwrap_or_default(),
             key_rules: KeyRules::new(&config),
             flights: Flights::new(),
-            prices: Prices::new(spec),
+            prices,
             providers,
             trust,
             config,
         })
     }
+}
+
+fn pricing(prices: Arc<Prices>) -> Pricing {
+    Arc::new(move |provider, model, tokens| {
+        let cost = prices.cost(provider, model, tokens)?;
+        Some(cost.input + cost.output)
+    })
 }

@@ -1,6 +1,7 @@
 """How often the semantic tier hits, with `semantic: {}`, on labelled pairs of prompts.
 
 It reads tests/data/semantic, and the files or folders that `SEMANTIC_PAIRS` lists, as PATH does.
+`SEMANTIC_JUDGE` adds a judge: the base URL of an OpenAI-compatible server, a space, and a model.
 """
 
 import itertools
@@ -24,13 +25,16 @@ PARTITIONS = itertools.count(1)
 
 @contextmanager
 def gateway(spec: str) -> Iterator[servers.Gateway]:
-    """A gateway with more `spec`, once it has loaded the model that tests/tools/install fetched."""
+    with rig.instant_provider() as provider, serving(rig.manifest(provider, spec)) as running:
+        yield running
+
+
+@contextmanager
+def serving(manifest: str) -> Iterator[servers.Gateway]:
+    """A gateway, once it has loaded the model that tests/tools/install fetched."""
     env = {"HF_HOME": f"{os.environ['CACHECAR_TOOLS']}/huggingface", "HF_HUB_OFFLINE": "1"}
-    with (
-        rig.instant_provider() as provider,
-        servers.gateway(rig.manifest(provider, spec), env=env) as running,
-    ):
-        deadline = time.monotonic() + 60
+    with servers.gateway(manifest, env=env) as running:
+        deadline = time.monotonic() + 300
         while not is_ready(running):
             if time.monotonic() > deadline:
                 raise RuntimeError("the model did not load")
@@ -71,8 +75,16 @@ def measure(connection: HTTPConnection, file: Path) -> list[str]:
     return [file.name, *shares]
 
 
+def manifest(provider: str) -> str:
+    url, _, model = os.environ.get("SEMANTIC_JUDGE", "").partition(" ")
+    if not url:
+        return rig.manifest(provider, "  semantic: {}\n")
+    spec = f"  semantic: {{judge: {{provider: judge, model: {model}, timeout: 2m}}}}\n"
+    return rig.manifest(provider, spec).replace("}]", f'}}, {{name: judge, type: openai, baseUrl: "{url}"}}]')
+
+
 def main() -> None:
-    with gateway("  semantic: {}\n") as running:
+    with rig.instant_provider() as provider, serving(manifest(provider)) as running:
         connection = rig.connect(running.url)
         rows = [measure(connection, file) for file in files()]
     rig.table(["Pairs", "Same meaning, hit", "Different meaning, hit"], rows)

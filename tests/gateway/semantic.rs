@@ -1,16 +1,20 @@
 //! The semantic tier, and shadow mode in both tiers.
 
+mod budget;
 mod contract;
 mod faults;
+mod judge;
 mod local;
 mod matching;
+mod sealing;
 mod shadow;
 mod stores;
 
 use cachecar_tests::gateway::Gateway;
 use cachecar_tests::manifests::cache_config;
 use cachecar_tests::provider::{Call, Provider, Reply};
-use serde_json::json;
+use cachecar_tests::requests::{CHAT, MESSAGES, RESPONSES, ask, with};
+use serde_json::{Value, json};
 
 const HIT: &str = "HIT (semantic)";
 const QUESTION: &str = "How do I reset my password?";
@@ -67,6 +71,30 @@ async fn start(more: &str) -> (Upstreams, Gateway) {
     let upstreams = Upstreams::start().await;
     let gateway = Gateway::start(&upstreams.manifest("", "", more)).await;
     (upstreams, gateway)
+}
+
+fn unstored(path: &str, text: &str) -> Value {
+    match path {
+        RESPONSES => with(ask(path, text), json!({"store": false})),
+        _ => ask(path, text),
+    }
+}
+
+fn user(content: impl Into<Value>) -> Value {
+    json!({"role": "user", "content": content.into()})
+}
+
+fn instructed(path: &str, system: &str, text: &str) -> Value {
+    let more = match path {
+        CHAT => json!({"messages": [{"role": "developer", "content": system}, user(text)]}),
+        MESSAGES => json!({"system": [{"type": "text", "text": system}]}),
+        _ => json!({"instructions": system}),
+    };
+    with(unstored(path, text), more)
+}
+
+async fn score(gateway: &Gateway) -> Value {
+    gateway.ops_get("/admin/status").await.json()["semantic"].take()
 }
 
 /// Whether `/admin/status` shows this dependency as up.

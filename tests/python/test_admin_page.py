@@ -178,3 +178,16 @@ def test_it_follows_the_systems_theme_and_fits_a_phone(page, gateway):
     for scheme, color in [("light", "rgb(244, 246, 248)"), ("dark", "rgb(14, 18, 23)")]:
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", color)
+
+
+def test_it_shows_what_the_semantic_tier_would_have_served(page, serve, origin, tmp_path):
+    manifest = admin_demo.manifest(origin, tmp_path, with_key=False)
+    gateway = serve(manifest.replace("semantic: {", "semantic: {mode: shadow, "))
+    for text in ["How do I log in", "how do I log in?"]:
+        ask(gateway, text)
+    page.goto(f"{gateway.ops_url}/admin")
+
+    card = page.locator("#semantic")
+    expect(card).to_contain_text("would have served")
+    expect(card.locator("strong")).to_have_text(["50.0%", "0.0%", re.compile(r"0\.0\d+")])
+    expect(card).to_contain_text("At most 62.1%, from 1 checked")

@@ -35,8 +35,9 @@ pub struct Exact {
     /// How long past its TTL an answer is kept, to be served when every target has failed.
     /// Omitted: never.
     pub stale_if_error: Option<value::Duration>,
-    /// A long random text that seals the entries in Redis and on disk, so that whoever else can
-    /// reach them can neither read nor plant answers. While its Secret is missing, neither is used.
+    /// A long random text that seals the entries in Redis, on disk and in a vector store, so that
+    /// whoever else can reach them can neither read nor plant answers. While its Secret is missing,
+    /// none of those is used.
     pub encryption_key: Option<SecretRef>,
 }
 

@@ -20,12 +20,20 @@ pub struct Semantic {
     /// `shadow` looks up, still asks the provider, and reports what it would have served.
     /// Default: serve.
     pub mode: Option<TierMode>,
-    /// The least cosine similarity at which a stored question goes to the verifier. The header
-    /// `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8.
+    /// The least cosine similarity of a stored question whose answer is served. The header
+    /// `X-Cache-Semantic-Threshold` can raise it for one request. Default: 0.8, or 0.7 where
+    /// neighbours agree under an error budget.
     #[schemars(range(min = 0, max = 1))]
     pub threshold: Option<f64>,
-    /// Refuses every difference that the verifier's lexicon can't explain, however close the
-    /// vectors are. A remote embedder is always strict. Default: false.
+    /// The share of hits that may be wrong, such as 0.01. The tier then also serves where near
+    /// neighbours agree, as far as its checks against the provider allow. Omitted: nothing is
+    /// learnt or audited.
+    #[schemars(range(min = 0, max = 0.5))]
+    pub error_budget: Option<f64>,
+    /// A cheap model that decides on a near question which the verifier can't explain and, under
+    /// an error budget, on whether two answers agree. Omitted: none is asked.
+    pub judge: Option<Judge>,
+    /// Only the verifier decides: `errorBudget` and `judge` have no effect. Default: false.
     pub strict: Option<bool>,
     /// What turns a question into a vector. Omitted: the default local model.
     pub embedder: Option<Embedder>,
@@ -77,7 +85,33 @@ pub struct Remote {
     pub dimensions: Option<u16>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Judge {
+    /// The name of a provider.
+    pub provider: String,
+    /// The model's name at that provider.
+    #[schemars(length(min = 1))]
+    pub model: String,
+    /// How long a request waits for a verdict before it goes on as a miss. Default: 2s.
+    pub timeout: Option<value::Duration>,
+}
+
+impl Judge {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(2), |time| time.0)
+    }
+}
+
 impl Semantic {
+    pub fn error_budget(&self) -> Option<f64> {
+        self.error_budget.filter(|_| self.strict != Some(true))
+    }
+
+    pub fn judge(&self) -> Option<&Judge> {
+        self.judge.as_ref().filter(|_| self.strict != Some(true))
+    }
+
     pub fn threshold(&self) -> f32 {
         self.threshold.unwrap_or(0.8) as f32
     }
@@ -107,6 +141,16 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
     if !(0.0..=1.0).contains(&semantic.threshold()) {
         problems.invalid("spec.semantic.threshold", "must be from 0 to 1");
     }
+    if semantic
+        .error_budget
+        .is_some_and(|it| !(it > 0.0 && it <= 0.5))
+    {
+        let cause = "must be a share above 0 and at most 0.5, such as 0.01 for 1%";
+        problems.invalid("spec.semantic.errorBudget", cause);
+    }
+    if let Some(judge) = &semantic.judge {
+        validate_judge(spec, judge, problems);
+    }
     if let Some(embedder) = &semantic.embedder {
         if embedder.local.is_some() && embedder.remote.is_some() {
             let cause = "set at most one of local and remote";
@@ -124,6 +168,24 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
     }
     if let Some(store) = &semantic.store {
         store.validate(problems);
+    }
+}
+
+fn validate_judge(spec: &CacheConfigSpec, judge: &Judge, problems: &mut Problems<'_>) {
+    let at = |field| format!("spec.semantic.judge.{field}");
+    let name = &judge.provider;
+    match spec.providers.iter().find(|known| known.name == *name) {
+        None => problems.invalid(at("provider"), format!("no provider is named `{name}`")),
+        Some(provider) if provider.kind == ProviderType::SystemOne => {
+            problems.invalid(at("provider"), format!("`{name}` has no chat models"));
+        }
+        Some(_) => {}
+    }
+    if judge.model.is_empty() {
+        problems.invalid(at("model"), "must not be empty");
+    }
+    if judge.timeout().is_zero() {
+        problems.invalid(at("timeout"), "must be more than 0");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Turns a question into a vector, under a deadline and a breaker.
+//! Turns a question into a vector.
 
 mod hub;
 mod local;
@@ -8,17 +8,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::{Breaker, Health, Key};
+use cachecar_core::{Health, Key};
 use cachecar_crds::Config;
 use cachecar_crds::spec::semantic::Semantic;
-use cachecar_wire::{Models, Request};
+use cachecar_wire::Request;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use quick_cache::sync::Cache;
+use tokio::time::timeout;
 
 use self::local::Local;
 use self::remote::Remote;
-use crate::link::COOL_DOWN;
+use crate::Reason;
+use crate::dependency::{Dependency, Fault};
+use crate::purse::Purse;
 
 const RECENT_VECTORS: usize = 256;
 
@@ -35,22 +38,16 @@ enum Source {
 
 /// What outlives a reload that keeps the model.
 struct State {
-    breaker: Breaker,
+    dependency: Dependency,
     /// Also makes concurrent identical questions wait for one vector.
     recent: Cache<Key, Arc<[f32]>>,
-}
-
-enum Failure {
-    /// This one request's trouble, which is no reason to skip the embedder for others.
-    Refused(&'static str),
-    Down(String),
 }
 
 impl Embedder {
     pub fn new(
         config: &Config,
         spec: &Semantic,
-        models: Arc<dyn Models>,
+        purse: &Purse,
         http: &reqwest::Client,
         state_dir: Option<&Path>,
         previous: Option<&Self>,
@@ -60,7 +57,7 @@ impl Embedder {
         let local = spec.local.unwrap_or_default();
         let (source, is_same) = match (spec.remote, previous.map(|it| &it.source)) {
             (Some(remote), before) => {
-                let remote = Remote::new(config, remote, models);
+                let remote = Remote::new(config, remote, purse);
                 let is_same =
                     matches!(before, Some(Source::Remote(it)) if it.identity == remote.identity);
                 (Source::Remote(remote), is_same)
@@ -74,7 +71,7 @@ impl Embedder {
         let state = match previous {
             Some(previous) if is_same => previous.state.clone(),
             _ => Arc::new(State {
-                breaker: Breaker::new("embedder", 1, COOL_DOWN),
+                dependency: Dependency::new("embedder", Reason::EmbedderBusy, Reason::EmbedderDown),
                 recent: Cache::new(RECENT_VECTORS),
             }),
         };
@@ -99,7 +96,7 @@ impl Embedder {
     }
 
     /// Equal only for embedders whose vectors can be compared.
-    pub fn identity(&self) -> Result<Vec<u8>, &'static str> {
+    pub fn identity(&self) -> Result<Vec<u8>, Reason> {
         Ok(match &self.source {
             Source::Local(local) => local.model()?.checksum().to_be_bytes().to_vec(),
             Source::Remote(remote) => remote.identity.0.to_vec(),
@@ -120,32 +117,32 @@ impl Embedder {
         id: &Key,
         text: &str,
         caller: &Request,
-    ) -> Result<Arc<[f32]>, &'static str> {
-        let State { breaker, recent } = &*self.state;
-        let embed = async {
-            if !breaker.admits() {
-                return Err(Failure::Refused("embedder_down"));
-            }
-            let vector = match &self.source {
-                Source::Local(local) => local.embed(text).await?,
-                Source::Remote(remote) => remote.embed(text, caller).await?,
-            };
-            let vector = cachecar_vectors::normalised(vector)
-                .ok_or_else(|| Failure::Down("the vector is empty, zero or not finite".into()))?;
-            breaker.succeeded();
-            Ok(vector.into())
-        };
-        match tokio::time::timeout(self.timeout, recent.get_or_insert_async(id, embed)).await {
-            Ok(Ok(vector)) => return Ok(vector),
-            Ok(Err(Failure::Refused(reason))) => return Err(reason),
-            Ok(Err(Failure::Down(cause))) => breaker.failed(cause),
-            Err(_) => breaker.failed(format_args!("no answer within {:?}", self.timeout)),
+    ) -> Result<Arc<[f32]>, Reason> {
+        let State { dependency, recent } = &*self.state;
+        if let Some(vector) = recent.get(id) {
+            return Ok(vector);
         }
-        Err("embedder_down")
+        let unit = |vector| cachecar_vectors::normalised(vector).map(Arc::from);
+        match &self.source {
+            // A model in this process can be slow, but never down.
+            Source::Local(local) => {
+                let vector =
+                    async { unit(local.embed(text).await?).ok_or(Reason::EmbedderRefused) };
+                let vector = timeout(self.timeout, recent.get_or_insert_async(id, vector));
+                vector.await.unwrap_or(Err(Reason::EmbedderBusy))
+            }
+            Source::Remote(remote) => {
+                dependency.admit()?;
+                let useless = || Fault::Down("the vector is empty, zero or not finite".into());
+                let vector = async { unit(remote.embed(text, caller).await?).ok_or_else(useless) };
+                let vector = recent.get_or_insert_async(id, vector);
+                dependency.call(self.timeout, vector).await
+            }
+        }
     }
 
     pub fn health(&self) -> Health {
-        let mut health = self.state.breaker.health();
+        let mut health = self.state.dependency.health();
         health.up &= self.identity().is_ok();
         health
     }

@@ -8,13 +8,22 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-/// `earlier` is the conversation before the question, which may give orders too.
-pub fn allow_rewording(system: &str, earlier: &str) -> bool {
-    static CONVERSATION: LazyLock<Regex> = LazyLock::new(|| any_of(&[CONVERSES]));
-    static WORK: LazyLock<Regex> = LazyLock::new(|| any_of(&WORKS_ON_WORDS));
-    let [system, earlier] = [system, earlier].map(|text| text.trim().as_bytes());
-    let converses = system.is_empty() || CONVERSATION.is_match(system);
-    converses && !WORK.is_match(system) && !WORK.is_match(earlier)
+pub struct Instructions {
+    pub system: String,
+    /// The conversation before the question, which may give orders too.
+    pub earlier: String,
+    /// A set form is what a classifier or an extractor asks for.
+    pub wants_json: bool,
+}
+
+impl Instructions {
+    pub fn allow_rewording(&self) -> bool {
+        static CONVERSATION: LazyLock<Regex> = LazyLock::new(|| any_of(&[CONVERSES]));
+        static WORK: LazyLock<Regex> = LazyLock::new(|| any_of(&WORKS_ON_WORDS));
+        let [system, earlier] = [&self.system, &self.earlier].map(|it| it.trim().as_bytes());
+        let converses = system.is_empty() || CONVERSATION.is_match(system);
+        converses && !self.wants_json && !WORK.is_match(system) && !WORK.is_match(earlier)
+    }
 }
 
 const CONVERSES: &str = r"
@@ -69,6 +78,15 @@ fn any_of(patterns: &[&str]) -> Regex {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn allow_rewording(system: &str, earlier: &str) -> bool {
+        let instructions = Instructions {
+            system: system.into(),
+            earlier: earlier.into(),
+            wants_json: false,
+        };
+        instructions.allow_rewording()
+    }
 
     #[test]
     fn an_assistant_or_a_support_agent_may_be_asked_in_other_words() {

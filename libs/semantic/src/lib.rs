@@ -1,17 +1,29 @@
 //! The semantic tier: answers a question from a stored one that means the same.
 //!
 //! ```text
-//! request ─┬─ the question ── embedder ── vector ─┬─ store ── neighbours ── verifier ── hit
-//!          └─ all the rest ── hash ─── partition ─┘
+//! request ─┬─ the question ── embedder ── vector ─┬─ store ── neighbours ─┬─ verifier ──┬─ budget ── hit
+//!          └─ all the rest ── hash ─── partition ─┘                       ├─ agreement ─┤    ▲
+//!                                                                         └─ judge ─────┘    │
+//!                                                       the provider's answer ── review ─────┘
 //! ```
 //!
-//! Similarity only finds candidates. The verifier, which reads both questions, decides.
+//! Similarity only finds candidates. `decision.rs` says which, if any, is served.
 
+mod agreement;
+mod budget;
+mod calibration;
+mod decision;
+mod dependency;
 mod embedder;
 mod instructions;
-mod link;
+mod judge;
 mod metrics;
+mod purse;
 mod question;
+mod reason;
+mod record;
+mod review;
+mod scorecard;
 mod shadow;
 pub mod store;
 mod verifier;
@@ -21,80 +33,111 @@ use std::sync::Arc;
 
 use cachecar_core::{ApiError, Entry, Health, Key, KeyHasher};
 use cachecar_crds::Config;
+use cachecar_crds::spec::semantic as spec;
 use cachecar_crds::value::TierMode;
-use cachecar_wire::{Ending, Endpoint, Models, Request, Summary};
+use cachecar_wire::{Ending, Models, Request, Summary};
+use serde::Serialize;
 use tracing::Instrument;
 
+pub use purse::Pricing;
+pub use reason::Reason;
+pub use review::Pending;
 pub use shadow::report_shadow;
 
+use crate::budget::ErrorBudget;
+use crate::decision::{Case, Check, Decision};
 use crate::embedder::Embedder;
-use crate::link::{Conditions, Link};
+use crate::judge::Judge;
+use crate::purse::Purse;
 use crate::question::Question;
-use crate::store::{Point, Record, Settings};
+use crate::record::{Gist, Query, Record};
+use crate::review::Fresh;
+use crate::scorecard::Score;
+use crate::store::{Settings, StoreClient};
 
 const THRESHOLD_HEADER: &str = "x-cache-semantic-threshold";
 /// Names the layout of a record. A change puts all questions in new partitions.
 const FORMAT: &str = "cachecar-semantic/1";
 
-pub struct Semantic {
-    mode: TierMode,
-    threshold: f32,
+pub struct Semantic(Arc<Tier>);
+
+/// Shared with the reviews that go on after their requests.
+struct Tier {
+    spec: spec::Semantic,
     /// Top-level fields that are no part of a partition.
     ignored: Vec<String>,
     embedder: Embedder,
-    store: Arc<Link>,
+    store: Arc<StoreClient>,
+    budget: Option<ErrorBudget>,
+    judge: Option<Judge>,
+    purse: Purse,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    Answer,
+    /// A miss would not go to the provider, so nothing is audited or scored.
+    Peek,
 }
 
 pub enum Lookup {
     Hit { entry: Arc<Entry>, score: f32 },
-    Miss(Pending),
-    Skipped(&'static str),
+    Miss(Box<Pending>),
+    Skipped(Reason),
 }
 
-/// A question that missed, kept until its answer comes.
-pub struct Pending {
-    reason: &'static str,
-    endpoint: Endpoint,
-    point: Point,
-    /// What shadow mode held back.
-    withheld: Option<Arc<Entry>>,
-}
-
-impl Pending {
-    pub fn reason(&self) -> &'static str {
-        self.reason
-    }
+/// The tier's part of `/admin/status`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    mode: TierMode,
+    error_budget: Option<f64>,
+    has_judge: bool,
+    #[serde(flatten)]
+    score: Score,
 }
 
 impl Semantic {
-    /// `None` if the tier is off. A fault in the embedder or the store disables this tier alone,
-    /// and shows in [`Semantic::health`].
+    /// `None` if the tier is off. A fault in the embedder, the store or the judge disables no more
+    /// than this tier, and shows in [`Semantic::health`].
     pub fn new(
         config: &Config,
         models: Arc<dyn Models>,
+        pricing: Pricing,
         http: reqwest::Client,
         state_dir: Option<&Path>,
         previous: Option<&Self>,
     ) -> Option<Self> {
         let spec = config.spec.semantic.as_ref()?;
-        let before = previous.map(|previous| &previous.embedder);
-        let embedder = Embedder::new(config, spec, models, &http, state_dir, before);
+        let previous = previous.map(|it| &*it.0);
+        let unchanged = previous.filter(|it| it.spec == *spec);
+        let purse = Purse {
+            models,
+            pricing,
+            scorecard: unchanged.map_or_else(Arc::default, |it| it.purse.scorecard.clone()),
+        };
+        let before = previous.map(|it| &it.embedder);
+        let embedder = Embedder::new(config, spec, &purse, &http, state_dir, before);
         let settings = Settings::new(config, spec, embedder.name());
         let store = match previous {
-            Some(previous)
-                if previous.store.has(&settings) && embedder.continues(&previous.embedder) =>
-            {
-                previous.store.clone()
+            Some(it) if it.store.has(&settings) && embedder.continues(&it.embedder) => {
+                it.store.clone()
             }
-            _ => Link::start(settings, http, embedder.dimension()),
+            _ => StoreClient::start(settings, http, embedder.dimension()),
         };
-        Some(Self {
-            mode: spec.mode.unwrap_or_default(),
-            threshold: spec.threshold(),
+        // Another judge would have marked the checks otherwise.
+        let same_judge = previous.filter(|it| it.spec.judge() == spec.judge());
+        let budget = same_judge.and_then(|it| it.budget.as_ref());
+        let judge = same_judge.and_then(|it| it.judge.as_ref());
+        Some(Self(Arc::new(Tier {
+            budget: spec.error_budget().map(|it| ErrorBudget::new(it, budget)),
+            judge: spec.judge().map(|it| Judge::new(config, it, &purse, judge)),
+            spec: spec.clone(),
             ignored: [&config.spec.ignore_fields[..], &[Request::MODEL.into()]].concat(),
             embedder,
             store,
-        })
+            purse,
+        })))
     }
 
     /// `context` hashes every part of the exact key but the body. `usable` says whether an entry
@@ -103,33 +146,135 @@ impl Semantic {
         &self,
         request: &Request,
         context: &Key,
+        errand: Errand,
         usable: &(dyn Fn(&Entry) -> bool + Sync),
     ) -> Result<Lookup, ApiError> {
-        let threshold = self.threshold_for(request)?;
+        let least_score = least_score(request)?;
+        if errand == Errand::Answer {
+            self.0.purse.scorecard.looked_up();
+        }
         let span = tracing::info_span!(target: "cachecar::trace", "semantic lookup");
-        let lookup = self
-            .find(request, context, threshold, usable)
-            .instrument(span);
-        let lookup = lookup.await.unwrap_or_else(Lookup::Skipped);
+        let lookup = self.0.find(request, context, errand, least_score, usable);
+        let lookup = lookup.instrument(span).await;
+        let lookup = lookup.unwrap_or_else(Lookup::Skipped);
         metrics::lookup(match &lookup {
             Lookup::Hit { .. } => "hit",
-            Lookup::Miss(pending) => pending.reason,
-            Lookup::Skipped(reason) => reason,
+            Lookup::Miss(pending) => pending.reason.into(),
+            Lookup::Skipped(reason) => reason.into(),
         });
         Ok(lookup)
     }
 
+    /// Takes an answer that the exact tier's rules allow. The work goes on in the background.
+    pub fn store(&self, pending: Box<Pending>, entry: Arc<Entry>, summary: &Summary) {
+        let is_text = summary.ending() == Ending::Complete && !summary.calls_tools;
+        let text = is_text.then(|| shadow::text(pending.endpoint, &entry));
+        let text = text.unwrap_or_default();
+        if pending.was_withheld() {
+            for withheld in &pending.checks {
+                report_shadow(
+                    "semantic",
+                    pending.endpoint,
+                    &withheld.candidate.entry,
+                    &entry,
+                );
+            }
+        } else if is_text {
+            self.0.store.put(Record {
+                query: pending.query.clone(),
+                gist: Gist::of(&text),
+                entry: entry.clone(),
+            });
+        }
+        if !pending.checks.is_empty() || !pending.kin.is_empty() {
+            tokio::spawn(self.0.clone().review(*pending, Fresh { entry, text }));
+        }
+    }
+
+    pub fn health(&self) -> Vec<Health> {
+        let mut health = vec![self.0.embedder.health(), self.0.store.health()];
+        health.extend(self.0.judge.as_ref().map(Judge::health));
+        health
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            mode: self.0.spec.mode.unwrap_or_default(),
+            error_budget: self.0.spec.error_budget(),
+            has_judge: self.0.judge.is_some(),
+            score: self.0.purse.scorecard.score(),
+        }
+    }
+}
+
+impl Tier {
     async fn find(
         &self,
         request: &Request,
         context: &Key,
-        threshold: f32,
+        errand: Errand,
+        least_score: f32,
         usable: &(dyn Fn(&Entry) -> bool + Sync),
-    ) -> Result<Lookup, &'static str> {
+    ) -> Result<Lookup, Reason> {
         let question = Question::of(request)?;
-        if !instructions::allow_rewording(&question.system, &question.earlier) {
-            return Err("wording_matters");
+        let allows_rewording = question.instructions.allow_rewording();
+        if !allows_rewording && self.budget.is_none() && self.judge.is_none() {
+            return Err(Reason::WordingMatters);
         }
+        let query = self.locate(&question, request, context).await?;
+        let reach = match self.budget {
+            Some(_) => self.spec.threshold().min(agreement::LEAST_FOR_A_SAY),
+            None => self.spec.threshold(),
+        };
+        let neighbours = self.store.near(&query, reach).await?;
+        let case = Case {
+            request,
+            instructions: &question.instructions,
+            errand,
+            allows_rewording,
+            query: &query,
+            neighbours: &neighbours,
+            least_score,
+            usable,
+        };
+        let (reason, checks) = match self.decide(&case).await {
+            Decision::Ask { reason, checks } => (reason, checks),
+            Decision::Serve(candidate) => {
+                if errand == Errand::Answer {
+                    self.purse.scorecard.hit(self.purse.worth(&candidate.entry));
+                }
+                if self.spec.mode != Some(TierMode::Shadow) {
+                    let (entry, score) = (candidate.entry, candidate.neighbour.score);
+                    return Ok(Lookup::Hit { entry, score });
+                }
+                let stands_for = Some(1.0);
+                (
+                    Reason::Shadow,
+                    vec![Check {
+                        candidate,
+                        stands_for,
+                    }],
+                )
+            }
+        };
+        let seeks_kin = self.budget.is_some() && self.judge.is_some() && reason != Reason::Shadow;
+        let kin = seeks_kin.then(|| review::kin_among(neighbours));
+        Ok(Lookup::Miss(Box::new(Pending {
+            reason,
+            endpoint: request.endpoint,
+            query,
+            checks,
+            kin: kin.unwrap_or_default(),
+            caller: self.judge.is_some().then(|| request.clone()),
+        })))
+    }
+
+    async fn locate(
+        &self,
+        question: &Question<'_>,
+        request: &Request,
+        context: &Key,
+    ) -> Result<Query, Reason> {
         let mut partition = KeyHasher::default();
         let embedder = self.embedder.identity()?;
         partition.part(FORMAT).part(context.0).part(embedder);
@@ -138,53 +283,24 @@ impl Semantic {
 
         // With the store down, a vector would be paid for and never used.
         self.store.admit()?;
-        let id = store::id(&partition, &question.text);
-        let vector = self.embedder.embed(&id, &question.text, request).await?;
-        let point = Point {
+        let id = record::id(&partition, &question.text);
+        Ok(Query {
+            vector: self.embedder.embed(&id, &question.text, request).await?,
+            question: question.text.clone(),
             partition,
-            question: question.text,
-            vector,
-        };
-
-        let conditions = Conditions { threshold, usable };
-        let (reason, withheld) = match self.store.find(&point, &conditions).await {
-            Ok((entry, _)) if self.mode == TierMode::Shadow => ("shadow", Some(entry)),
-            Ok((entry, score)) => return Ok(Lookup::Hit { entry, score }),
-            Err(reason) => (reason, None),
-        };
-        Ok(Lookup::Miss(Pending {
-            reason,
-            endpoint: request.endpoint,
-            point,
-            withheld,
-        }))
-    }
-
-    fn threshold_for(&self, request: &Request) -> Result<f32, ApiError> {
-        let mut values = request.headers.get_all(THRESHOLD_HEADER).iter();
-        values.try_fold(self.threshold, |threshold, value| {
-            let asked = value.to_str().ok().and_then(|text| text.parse().ok());
-            match asked {
-                Some(asked @ 0.0..=1.0) => Ok(threshold.max(asked)),
-                _ => Err(ApiError::invalid(
-                    "X-Cache-Semantic-Threshold must be a number from 0 to 1",
-                )),
-            }
         })
     }
+}
 
-    /// Takes an answer that the exact tier's rules allow. The write goes on in the background.
-    pub fn store(&self, pending: Pending, entry: Arc<Entry>, summary: &Summary) {
-        if let Some(withheld) = &pending.withheld {
-            // Serving would have stored nothing, and shadow mode measures what serving would do.
-            report_shadow("semantic", pending.endpoint, withheld, &entry);
-        } else if summary.ending() == Ending::Complete && !summary.calls_tools {
-            let point = pending.point;
-            self.store.put(Record { point, entry });
+/// The similarity that the request itself asks for, or 0.
+fn least_score(request: &Request) -> Result<f32, ApiError> {
+    let mut values = request.headers.get_all(THRESHOLD_HEADER).iter();
+    values.try_fold(0.0, |least: f32, value| {
+        match value.to_str().ok().and_then(|text| text.parse().ok()) {
+            Some(asked @ 0.0..=1.0) => Ok(least.max(asked)),
+            _ => Err(ApiError::invalid(
+                "X-Cache-Semantic-Threshold must be a number from 0 to 1",
+            )),
         }
-    }
-
-    pub fn health(&self) -> Vec<Health> {
-        vec![self.embedder.health(), self.store.health()]
-    }
+    })
 }

@@ -4,15 +4,16 @@ use cachecar_core::KeyHasher;
 use cachecar_core::json::Node;
 use cachecar_wire::{Request, Role, Turn};
 
+use crate::Reason;
+use crate::instructions::Instructions;
+
 /// In bytes. It is within the window of common remote embedders, and bounds the verifier's work.
 const LONGEST: usize = 2048;
 
 /// The text of the last user message.
 pub struct Question<'a> {
     pub text: String,
-    /// The system prompt, and the text of the turns before the question.
-    pub system: String,
-    pub earlier: String,
+    pub instructions: Instructions,
     request: &'a Request,
     /// The strings in the body that make up `text`.
     sources: Vec<Node<'a>>,
@@ -20,11 +21,10 @@ pub struct Question<'a> {
 
 impl<'a> Question<'a> {
     /// The error says why this request is not for the semantic tier.
-    pub fn of(request: &'a Request) -> Result<Self, &'static str> {
-        let prompt = request.prompt().ok_or("unsupported_endpoint")?;
-        // The replayed id would open another prompt's conversation.
+    pub fn of(request: &'a Request) -> Result<Self, Reason> {
+        let prompt = request.prompt().ok_or(Reason::UnsupportedEndpoint)?;
         if prompt.settings.is_stored {
-            return Err("stored_response");
+            return Err(Reason::StoredResponse);
         }
         let at = last_user_turn(&prompt.turns)?;
         let sources: Vec<_> = prompt.turns[at].texts().collect();
@@ -33,20 +33,23 @@ impl<'a> Question<'a> {
             .filter(|it| it.role != Role::System);
         // An escape takes at most six bytes for one.
         if sources.iter().map(|node| node.raw().len()).sum::<usize>() > 6 * LONGEST {
-            return Err("too_long");
+            return Err(Reason::TooLong);
         }
         let text = join(sources.iter().copied());
         if text.len() > LONGEST {
-            return Err("too_long");
+            return Err(Reason::TooLong);
         }
         // Not every store can hold a NUL, and half a surrogate pair has lost its identity.
         if text.trim().is_empty() || text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
-            return Err("no_question");
+            return Err(Reason::NoQuestion);
         }
         Ok(Self {
             text,
-            system: join(prompt.system_texts()),
-            earlier: join(earlier.flat_map(Turn::texts)),
+            instructions: Instructions {
+                system: join(prompt.system_texts()),
+                earlier: join(earlier.flat_map(Turn::texts)),
+                wants_json: prompt.settings.wants_json(),
+            },
             request,
             sources,
         })
@@ -60,14 +63,14 @@ impl<'a> Question<'a> {
     }
 }
 
-fn last_user_turn(turns: &[Turn<'_>]) -> Result<usize, &'static str> {
+fn last_user_turn(turns: &[Turn<'_>]) -> Result<usize, Reason> {
     let answer = turns.iter().rposition(|it| it.role == Role::Assistant);
     let start = answer.map_or(0, |at| at + 1);
     if turns[start..].iter().any(Turn::has_tool_result) {
-        return Err("tool_turn");
+        return Err(Reason::ToolTurn);
     }
     let found = turns[start..].iter().rposition(|it| it.role == Role::User);
-    found.map(|at| start + at).ok_or("no_question")
+    found.map(|at| start + at).ok_or(Reason::NoQuestion)
 }
 
 fn join<'a>(texts: impl Iterator<Item = Node<'a>>) -> String {

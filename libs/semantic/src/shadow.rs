@@ -15,7 +15,7 @@ pub fn report_shadow(tier: &'static str, endpoint: Endpoint, stored: &Entry, fre
 }
 
 /// What the model wrote, without its thinking. An answer that is no conversation's counts whole.
-fn text(endpoint: Endpoint, entry: &Entry) -> String {
+pub fn text(endpoint: Endpoint, entry: &Entry) -> String {
     let events = match endpoint.conversation() {
         None => return String::from_utf8_lossy(&entry.body).into_owned(),
         Some(dialect) if entry.streamed => Decoder::all(dialect, &entry.body),

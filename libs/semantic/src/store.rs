@@ -1,7 +1,8 @@
 //! The five vector stores, behind one trait.
 
+mod client;
+mod envelope;
 mod memory;
-mod packed;
 mod pgvector;
 mod pinecone;
 mod qdrant;
@@ -11,57 +12,65 @@ mod weaviate;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cachecar_core::{Entry, Key, KeyHasher};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use cachecar_core::Key;
 use cachecar_crds::Config;
 use cachecar_crds::spec::semantic as spec;
 use cachecar_crds::value::{Secret, SecretRef};
 
+pub(crate) use self::client::StoreClient;
+
+/// Far above any answer that is stored, and below what would exhaust a pod.
+const LARGEST_ANSWER: usize = 128 << 20;
 /// How many neighbours a search returns. Near misses often outscore a true paraphrase.
 pub const NEIGHBOURS: usize = 16;
 
-/// A place for records. Times are seconds since 1970.
+/// A place for rows, which it need not understand. Times are seconds since 1970.
 #[async_trait::async_trait]
 pub trait VectorStore: Send + Sync {
-    /// The nearest questions in the point's partition that expire after `now` and score at least
-    /// `least`. Answers are left behind, because most neighbours turn out not to be hits.
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error>;
+    /// The nearest rows in the point's partition that expire after `now` and score at least `least`.
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error>;
 
-    /// `None` if the record is gone or damaged.
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error>;
+    /// A row's answer, or `None` if the row is gone.
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error>;
 
-    /// Replaces any record of the same question in the same partition.
-    async fn put(&self, record: &Record) -> Result<(), Error>;
+    /// Replaces any row with the same id.
+    async fn put(&self, row: &Row) -> Result<(), Error>;
 
-    /// Deletes the records that have expired by `now`, in every partition.
+    /// Deletes the rows that have expired by `now`, in every partition.
     async fn sweep(&self, now: u64) -> Result<(), Error>;
 }
 
-/// A question and where it lies.
 #[derive(Clone)]
 pub struct Point {
-    /// The hash of all that must match exactly.
     pub partition: Key,
-    pub question: String,
     /// Of length 1.
     pub vector: Arc<[f32]>,
 }
 
-pub struct Record {
+pub struct Row {
+    pub id: Key,
     pub point: Point,
-    pub entry: Arc<Entry>,
+    /// What a search gives back. Schemas call it `question`.
+    pub label: String,
+    pub answer: Vec<u8>,
+    pub expires_at: u64,
 }
 
-pub struct Neighbour {
-    pub question: String,
+pub struct Match {
+    pub label: String,
     /// Cosine similarity.
     pub score: f32,
 }
 
-/// A record's id. An answer is only ever fetched by an id worked out here, so even a store that
-/// ignored the filter could not hand over another partition's.
-pub fn id(partition: &Key, question: &str) -> Key {
-    let mut hasher = KeyHasher::default();
-    hasher.part(partition.0).part(question).finish()
+/// For the stores that hold no bytes.
+fn to_text(answer: &[u8]) -> String {
+    STANDARD.encode(answer)
+}
+
+fn from_text(text: &str) -> Option<Vec<u8>> {
+    STANDARD.decode(text).ok()
 }
 
 /// Qdrant and Weaviate want a UUID.
@@ -77,17 +86,6 @@ pub fn now() -> u64 {
 fn seconds(time: SystemTime) -> u64 {
     let since = time.duration_since(UNIX_EPOCH);
     since.unwrap_or_default().as_secs()
-}
-
-impl Record {
-    pub fn id(&self) -> Key {
-        id(&self.point.partition, &self.point.question)
-    }
-
-    /// Rounded up; the entry itself knows to the instant.
-    pub fn expires_at(&self) -> u64 {
-        seconds(self.entry.stored_at + self.entry.ttl) + 1
-    }
 }
 
 /// It is logged, so no variant holds a question, an answer or a credential.
@@ -139,6 +137,9 @@ pub struct Settings {
     pub model: String,
     /// The API key or URL that `spec` refers to, if its Secret was found.
     pub secret: Option<Secret>,
+    /// The name of a Secret that the store needs, and that was not.
+    pub missing_secret: Option<String>,
+    pub encryption_key: Option<Secret>,
     pub ca_bundle: Option<Secret>,
 }
 
@@ -146,8 +147,17 @@ impl Settings {
     pub(crate) fn new(config: &Config, spec: &spec::Semantic, model: &str) -> Self {
         let spec = spec.store.clone().unwrap_or_default();
         let resolve = |reference: Option<&SecretRef>| config.secret(reference?).cloned();
+        let seal = config.spec.exact.as_ref();
+        let seal = seal.and_then(|exact| exact.encryption_key.as_ref());
+        let seal = seal.filter(|_| spec.is_shared());
+        let is_missing = |it: &&SecretRef| config.secret(it).is_none();
+        let missing = secret_of(&spec)
+            .filter(is_missing)
+            .or(seal.filter(is_missing));
         Self {
             secret: resolve(secret_of(&spec)),
+            missing_secret: missing.map(|it| it.secret_key_ref.name.clone()),
+            encryption_key: resolve(seal),
             ca_bundle: resolve(config.spec.ca_bundle.as_ref()),
             model: model.into(),
             spec,
@@ -160,8 +170,7 @@ impl Settings {
         http: reqwest::Client,
         dimension: usize,
     ) -> Result<Arc<dyn VectorStore>, Error> {
-        if let (Some(reference), None) = (secret_of(&self.spec), &self.secret) {
-            let name = &reference.secret_key_ref.name;
+        if let Some(name) = &self.missing_secret {
             return Err(Error::Other(format!("the Secret `{name}` is unavailable")));
         }
         let place = Place {

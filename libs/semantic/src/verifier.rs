@@ -39,20 +39,6 @@ pub enum Objection {
     Order,
 }
 
-impl Objection {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Literal => "differs_in_literal",
-            Self::Number => "differs_in_number",
-            Self::Negation => "differs_in_negation",
-            Self::Name => "differs_in_name",
-            Self::Word => "differs_in_word",
-            Self::Grammar => "differs_in_grammar",
-            Self::Order => "differs_in_order",
-        }
-    }
-}
-
 pub fn compare(a: &Text, b: &Text) -> Result<(), Objection> {
     let places = align::pair(&a.terms, &b.terms).map_err(objection_to)?;
     let moods = [&a.mood, &b.mood];

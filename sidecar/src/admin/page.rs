@@ -15,7 +15,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     (
         "",
         "text/html; charset=utf-8",
@@ -31,6 +31,7 @@ const FILES: [(&str, &str, &str); 10] = [
     ("charts.js", SCRIPT, include_str!("page/charts.js")),
     ("main.js", SCRIPT, include_str!("page/main.js")),
     ("reasons.js", SCRIPT, include_str!("page/reasons.js")),
+    ("semantic.js", SCRIPT, include_str!("page/semantic.js")),
     ("status.js", SCRIPT, include_str!("page/status.js")),
     ("usage.js", SCRIPT, include_str!("page/usage.js")),
     ("view.js", SCRIPT, include_str!("page/view.js")),

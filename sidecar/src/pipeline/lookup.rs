@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use cachecar_core::{ApiError, Entry, Outcome};
 use cachecar_crds::value::TierMode;
 use cachecar_exact::{Claim, Lease};
-use cachecar_semantic::{Lookup, Pending};
+use cachecar_semantic::{Errand, Lookup, Pending};
 use cachecar_wire::responses::stored::kept_id;
 use tracing::{Instrument, info_span};
 
@@ -41,7 +41,7 @@ pub struct Miss {
     pub lead: Option<Lead>,
     pub lease: Option<Lease>,
     /// The embedding, kept for storing.
-    pub semantic: Option<Pending>,
+    pub semantic: Option<Box<Pending>>,
     /// What the exact tier would have served, in shadow mode.
     pub shadowed: Option<Arc<Entry>>,
 }
@@ -67,7 +67,7 @@ pub async fn exact(loaded: &Loaded, call: &mut Call) -> Found {
 
 /// The semantic tier, then an identical request in flight in another pod.
 pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Result<Found, ApiError> {
-    let mut hit = similar(loaded, call, &mut miss).await?;
+    let mut hit = similar(loaded, call, Errand::Answer, &mut miss).await?;
     // Only a leader queues for the lease, so released waiters don't go one after another.
     if hit.is_none() && miss.lead.is_some() {
         let span = info_span!(target: "cachecar::trace", "exact claim");
@@ -90,7 +90,10 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
 pub async fn peek(loaded: &Loaded, call: &mut Call) -> Result<Result<Hit, &'static str>, ApiError> {
     Ok(match stored(loaded, call).await {
         Found::Hit(hit) => Ok(hit),
-        Found::Miss(mut miss) => similar(loaded, call, &mut miss).await?.ok_or(miss.reason),
+        Found::Miss(mut miss) => {
+            let hit = similar(loaded, call, Errand::Peek, &mut miss).await?;
+            hit.ok_or(miss.reason)
+        }
     })
 }
 
@@ -128,13 +131,19 @@ async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
     }))
 }
 
-async fn similar(loaded: &Loaded, call: &Call, miss: &mut Miss) -> Result<Option<Hit>, ApiError> {
+async fn similar(
+    loaded: &Loaded,
+    call: &Call,
+    errand: Errand,
+    miss: &mut Miss,
+) -> Result<Option<Hit>, ApiError> {
     let wanted = call.uses_semantic && miss.shadowed.is_none();
     let Some(semantic) = loaded.semantic.as_ref().filter(|_| wanted) else {
         return Ok(None);
     };
     let usable = |entry: &Entry| is_usable(loaded, call, entry);
-    let reason = match Box::pin(semantic.look_up(&call.request, &call.context, &usable)).await? {
+    let lookup = semantic.look_up(&call.request, &call.context, errand, &usable);
+    let reason = match Box::pin(lookup).await? {
         Lookup::Hit { entry, score } => {
             return Ok(Some(Hit {
                 entry,
@@ -146,7 +155,7 @@ async fn similar(loaded: &Loaded, call: &Call, miss: &mut Miss) -> Result<Option
         Lookup::Skipped(reason) => reason,
     };
     if miss.reason == ABSENT {
-        miss.reason = reason;
+        miss.reason = reason.into();
     }
     Ok(None)
 }

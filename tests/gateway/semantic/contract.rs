@@ -4,11 +4,11 @@
 //! `PINECONE_URL` names a real one. Its key then comes from `QDRANT_API_KEY` and so on.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use cachecar_core::{Entry, Key, KeyHasher, Tokens};
+use cachecar_core::{Key, KeyHasher};
 use cachecar_crds::value::Secret;
-use cachecar_semantic::store::{Error, NEIGHBOURS, Point, Record, Settings, VectorStore, now};
+use cachecar_semantic::store::{Error, NEIGHBOURS, Point, Row, Settings, VectorStore, now};
 use cachecar_tests::postgres::Postgres;
 use cachecar_tests::vector_stores::{API_KEY, Api, StandIn};
 use cachecar_tests::{client, eventually};
@@ -24,37 +24,42 @@ struct Subject {
 }
 
 impl Subject {
-    /// A question at this cosine from the one that [`Subject::finds`] asks.
-    fn point(&self, partition: &str, question: &str, cosine: f32) -> Point {
+    /// A point at this cosine from the one that [`Subject::finds`] seeks.
+    fn point(&self, partition: &str, cosine: f32) -> Point {
         let mut vector = vec![0.0; self.dimension];
         (vector[0], vector[1]) = (cosine, (1.0 - cosine * cosine).sqrt());
         Point {
             partition: KeyHasher::default().part(partition).finish(),
-            question: question.into(),
             vector: vector.into(),
         }
     }
 
-    async fn put(&self, point: Point, body: impl Into<bytes::Bytes>, ttl: Duration) -> Key {
-        let entry = Arc::new(Entry {
-            key: Key([7; 32]),
-            body: body.into(),
-            streamed: false,
-            stored_at: SystemTime::now(),
-            ttl,
-            purge_epoch: 0,
-            model: "m".into(),
-            provider: "main".into(),
-            tokens: Tokens::default(),
-        });
-        let record = Record { point, entry };
-        self.store.put(&record).await.unwrap();
-        record.id()
+    /// Labels that differ only after a `#` are those of one row.
+    async fn put(
+        &self,
+        point: Point,
+        label: &str,
+        answer: impl Into<Vec<u8>>,
+        ttl: Duration,
+    ) -> Key {
+        let name = label.split('#').next().unwrap();
+        let row = Row {
+            id: KeyHasher::default()
+                .part(point.partition.0)
+                .part(name)
+                .finish(),
+            point,
+            label: label.into(),
+            answer: answer.into(),
+            expires_at: now() + ttl.as_secs(),
+        };
+        self.store.put(&row).await.unwrap();
+        row.id
     }
 
     /// Waits, because Pinecone is only eventually consistent.
     async fn finds(&self, partition: &str, at: u64, expected: &[(&str, f32)]) {
-        let point = self.point(partition, "", 1.0);
+        let point = self.point(partition, 1.0);
         eventually(&format!("`{partition}` gives {expected:?}"), async || {
             let mut found = self.store.search(&point, 0.8, at).await.unwrap();
             found.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -63,7 +68,7 @@ impl Subject {
                     .iter()
                     .zip(expected)
                     .all(|(found, (question, score))| {
-                        found.question == *question && (found.score - score).abs() < 0.005
+                        found.label == *question && (found.score - score).abs() < 0.005
                     })
         })
         .await;
@@ -71,19 +76,19 @@ impl Subject {
 
     async fn holds(&self, id: &Key, body: Option<&[u8]>) {
         let fetch = async || self.store.fetch(id).await.unwrap();
-        let is_so = async || fetch().await.as_ref().map(|it| &*it.body) == body;
+        let is_so = async || fetch().await.as_deref() == body;
         eventually("the record is as it should be", is_so).await;
     }
 
     async fn searches_one_partition_by_cosine(&self) {
         self.finds("a", now(), &[]).await;
         let awkward = "It's \"quoted\" \\ $1; DROP -- {x}\n日本語 👍";
-        let id = self.put(self.point("a", awkward, 0.9), "first", HOUR).await;
-        self.put(self.point("a", "near", 0.99), "", HOUR).await;
-        self.put(self.point("a", "far", 0.7), "", HOUR).await;
+        let id = self.put(self.point("a", 0.9), awkward, "first", HOUR).await;
+        self.put(self.point("a", 0.99), "near", "any", HOUR).await;
+        self.put(self.point("a", 0.7), "far", "any", HOUR).await;
         // More than an index would look at before it applied the filter.
         for number in 0..60 {
-            self.put(self.point("crowd", &number.to_string(), 1.0), "", HOUR)
+            self.put(self.point("crowd", 1.0), &number.to_string(), "any", HOUR)
                 .await;
         }
         self.finds("a", now(), &[("near", 0.99), (awkward, 0.9)])
@@ -92,11 +97,12 @@ impl Subject {
         self.holds(&Key([0; 32]), None).await;
         let crowd = self
             .store
-            .search(&self.point("crowd", "", 1.0), 0.8, now())
+            .search(&self.point("crowd", 1.0), 0.8, now())
             .await;
         assert_eq!(crowd.unwrap().len(), NEIGHBOURS);
 
-        self.put(self.point("a", awkward, 0.9), "second", HOUR)
+        let awkward = &format!("{awkward}#again");
+        self.put(self.point("a", 0.9), awkward, "second", HOUR)
             .await;
         self.holds(&id, Some(b"second")).await;
         self.finds("a", now(), &[("near", 0.99), (awkward, 0.9)])
@@ -106,10 +112,10 @@ impl Subject {
     async fn hides_and_then_deletes_what_has_expired(&self) {
         let mut expired = Vec::new();
         for number in 0..NEIGHBOURS + 5 {
-            let point = self.point("b", &number.to_string(), 1.0);
-            expired.push(self.put(point, "old", HOUR / 60).await);
+            let (point, label) = (self.point("b", 1.0), number.to_string());
+            expired.push(self.put(point, &label, "old", HOUR / 60).await);
         }
-        let live = self.put(self.point("b", "live", 0.9), "new", HOUR).await;
+        let live = self.put(self.point("b", 0.9), "live", "new", HOUR).await;
         let later = now() + 120;
         self.finds("b", later, &[("live", 0.9)]).await;
 
@@ -120,13 +126,13 @@ impl Subject {
         self.holds(&live, Some(b"new")).await;
     }
 
-    /// Past Pinecone's 40 KB and 2 MB and gRPC's 4 MiB, however it is compressed.
+    /// Past Pinecone's 40 KB and 2 MB and gRPC's 4 MiB.
     async fn keeps_a_large_answer(&self) {
         let mut body = vec![0; 3_200_000];
         fastrand::Rng::with_seed(1).fill(&mut body);
         let question = "\u{1}".repeat(2048);
         let id = self
-            .put(self.point("c", &question, 1.0), body.clone(), HOUR)
+            .put(self.point("c", 1.0), &question, body.clone(), HOUR)
             .await;
         self.finds("c", now(), &[(&question, 1.0)]).await;
         self.holds(&id, Some(&body)).await;
@@ -155,10 +161,7 @@ async fn honours_the_contract(spec: &str, secret: Option<String>, dimension: usi
 
     let refusal = match settings.open(client(), dimension + 1).await {
         // Memory is empty whenever it is opened, so only the open one can refuse.
-        Ok(store) => store
-            .search(&subject.point("a", "", 1.0), 0.8, 0)
-            .await
-            .err(),
+        Ok(store) => store.search(&subject.point("a", 1.0), 0.8, 0).await.err(),
         Err(error) => Some(error),
     };
     assert!(

@@ -60,6 +60,23 @@ async fn a_hung_embedder_costs_one_deadline_and_is_then_skipped() {
 }
 
 #[tokio::test]
+async fn a_remote_embedder_that_answers_others_is_busy_and_not_down() {
+    let upstreams = Upstreams::start().await;
+    let manifest = upstreams.manifest("", "", "");
+    let gateway = Gateway::start(&manifest.replacen(PATIENT, "timeout: 3s", 1)).await;
+    (upstreams.embedder).script([Reply::error(500).after(&Gate::default())]);
+    let queued = tokio::spawn(gateway.post(CHAT, &chat("Who is last?")).seen());
+    upstreams.embedder.wait_for_calls(1).await;
+    gateway.chat(QUESTION).await;
+
+    assert_eq!(
+        queued.await.unwrap().cache_status("detail"),
+        "embedder_busy"
+    );
+    assert_eq!(gateway.chat(REWORDED).await.cache(), HIT);
+}
+
+#[tokio::test]
 async fn nonsense_from_the_embedder_is_a_miss() {
     for answer in [
         json!({"data": []}),
@@ -87,6 +104,15 @@ async fn one_callers_bad_key_does_not_turn_the_tier_off_for_others() {
     );
     gateway.chat(QUESTION).await;
     assert_eq!(gateway.chat(REWORDED).await.cache(), HIT);
+}
+
+#[tokio::test]
+async fn a_request_that_may_call_nobody_does_not_turn_the_tier_off_for_others() {
+    let (upstreams, gateway) = start("").await;
+    let request = gateway.post(CHAT, &chat("Who am I?"));
+    let seen = request.header("cache-control", "only-if-cached").seen();
+    assert_eq!((seen.await.status, upstreams.embedder.count()), (504, 0));
+    assert!(is_up(&gateway, "embedder").await);
 }
 
 #[tokio::test]

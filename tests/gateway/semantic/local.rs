@@ -8,6 +8,7 @@ use cachecar_tests::gateway::Gateway;
 use cachecar_tests::manifests::config;
 use cachecar_tests::provider::{Gate, Provider, Reply};
 use cachecar_tests::requests::{CHAT, chat, with};
+use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{HIT, PATIENT, QUESTION, REWORDED, is_up};
@@ -138,6 +139,19 @@ async fn a_model_loads_from_a_folder() {
     loaded(&gateway).await;
     gateway.chat(QUESTION).await;
     assert_eq!(gateway.chat(REWORDED).await.cache(), HIT);
+}
+
+#[tokio::test]
+async fn a_burst_that_queues_for_the_model_opens_no_breaker() {
+    let (provider, gateway) = from_the_cache().await;
+    let hurried = manifest(&provider, "").replacen(PATIENT, "timeout: 5ms", 1);
+    gateway.reload(&hurried).await;
+    let long = "Orders ship on working days from our warehouse. ".repeat(20);
+    let texts: Vec<_> = (0..48).map(|number| format!("{long}{number}")).collect();
+    let burst = join_all(texts.iter().map(|text| gateway.chat(text))).await;
+    let reasons: Vec<_> = burst.iter().map(|it| it.cache_status("detail")).collect();
+    assert!(reasons.contains(&"embedder_busy") && !reasons.contains(&"embedder_down"));
+    assert!(is_up(&gateway, "embedder").await);
 }
 
 /// A stand-in for the hub, which sends the weights on to `cdn` as the real one does.

@@ -8,18 +8,7 @@ use cachecar_tests::requests::{
 };
 use serde_json::{Value, json};
 
-use super::{FARTHER, HIT, QUESTION, REWORDED, Upstreams, start};
-
-fn unstored(path: &str, text: &str) -> Value {
-    match path {
-        RESPONSES => with(ask(path, text), json!({"store": false})),
-        _ => ask(path, text),
-    }
-}
-
-fn user(content: impl Into<Value>) -> Value {
-    json!({"role": "user", "content": content.into()})
-}
+use super::{FARTHER, HIT, QUESTION, REWORDED, Upstreams, instructed, start, unstored, user};
 
 fn turns(messages: Value) -> Value {
     json!({"model": "m", "max_tokens": 100, "messages": messages})
@@ -148,15 +137,6 @@ async fn the_verifier_refuses_what_the_embedder_cannot_see() {
     }
 }
 
-fn instructed(path: &str, system: &str, text: &str) -> Value {
-    let more = match path {
-        CHAT => json!({"messages": [{"role": "developer", "content": system}, user(text)]}),
-        MESSAGES => json!({"system": [{"type": "text", "text": system}]}),
-        _ => json!({"instructions": system}),
-    };
-    with(unstored(path, text), more)
-}
-
 #[tokio::test]
 async fn a_rewording_is_another_request_where_the_words_are_the_material() {
     let (upstreams, gateway) = start("").await;
@@ -186,6 +166,9 @@ async fn a_rewording_is_another_request_where_the_words_are_the_material() {
         user(QUESTION)
     ]));
     let seen = gateway.call(CHAT, &request).await;
+    assert_eq!(seen.cache_status("detail"), "wording_matters");
+    let form = json!({"response_format": {"type": "json_object"}});
+    let seen = gateway.call(CHAT, &with(chat(QUESTION), form)).await;
     assert_eq!(seen.cache_status("detail"), "wording_matters");
     assert_eq!(upstreams.embedder.count(), embedded);
 }
@@ -337,6 +320,14 @@ async fn a_wrong_setting_is_named() {
         (
             upstreams.manifest("threshold: 92", "", ""),
             "threshold: must be from 0 to 1",
+        ),
+        (
+            upstreams.manifest("errorBudget: 1", "", ""),
+            "errorBudget: must be a share above 0 and at most 0.5",
+        ),
+        (
+            upstreams.manifest("judge: {provider: one, model: m}", "", ""),
+            "judge.provider: `one` has no chat models",
         ),
         (
             store("").replace("provider: vectors", "provider: claude"),

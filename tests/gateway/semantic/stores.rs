@@ -18,7 +18,7 @@ fn certificate() -> (String, String) {
     (made.cert.pem(), made.signing_key.serialize_pem())
 }
 
-async fn written(gateway: &Gateway) {
+pub async fn written(gateway: &Gateway) {
     let writes = async || {
         gateway
             .metric("cachecar_semantic_writes_total", &[r#"result="stored""#])
@@ -133,9 +133,10 @@ async fn a_pod_deletes_what_has_expired_and_reports_a_dimension_mismatch() {
 async fn the_memory_store_drops_its_oldest_to_stay_in_bounds() {
     let upstreams = Upstreams::start().await;
     let gateway = Gateway::start(&upstreams.manifest("", "memory: {maxSize: 64Ki}", "")).await;
-    upstreams
-        .provider
-        .always(|_| Reply::text(&"x".repeat(10_000)));
+    // Random, so that it can't be compressed.
+    let mut random = fastrand::Rng::with_seed(1);
+    let answer: String = (0..14_000).map(|_| random.alphanumeric()).collect();
+    upstreams.provider.always(move |_| Reply::text(&answer));
     for number in 0..8 {
         gateway.chat(&format!("What is {number}?")).await;
     }

@@ -102,6 +102,14 @@ pub struct Pinecone {
 }
 
 impl Store {
+    /// Whether it is outside the pod.
+    pub fn is_shared(&self) -> bool {
+        self.qdrant.is_some()
+            || self.pgvector.is_some()
+            || self.weaviate.is_some()
+            || self.pinecone.is_some()
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout
             .map_or(Duration::from_millis(500), |time| time.0)

@@ -1,4 +1,7 @@
 //! Gets a model's files from a folder, from Hugging Face's cache on disk, or from the hub.
+//!
+//! The `hf-hub` crate calls the hub with a client of its own, which would not trust `spec.caBundle`
+//! for a mirror. It also brings some sixty crates, a second TLS library among them.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 
-use super::Failure;
 use super::hub::{self, Hub};
+use crate::Reason;
 
 /// The pod's processors are the app's too.
 const MOST_THREADS: usize = 4;
@@ -21,7 +21,7 @@ const LAST_RETRY: Duration = Duration::from_mins(5);
 
 pub struct Local {
     pub spec: spec::Local,
-    model: watch::Sender<Result<Arc<Model>, &'static str>>,
+    model: watch::Sender<Result<Arc<Model>, Reason>>,
     threads: Arc<Semaphore>,
     /// The newest config's client: an edit may bring the authority that a download lacked.
     http: Mutex<reqwest::Client>,
@@ -32,7 +32,7 @@ impl Local {
         let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
         let local = Arc::new(Self {
             spec,
-            model: watch::Sender::new(Err("embedder_loading")),
+            model: watch::Sender::new(Err(Reason::EmbedderLoading)),
             threads: Arc::new(Semaphore::new(processors.min(MOST_THREADS))),
             http: Mutex::new(http.clone()),
         });
@@ -49,7 +49,7 @@ impl Local {
         self.spec.path.as_deref().unwrap_or(self.spec.model())
     }
 
-    pub fn model(&self) -> Result<Arc<Model>, &'static str> {
+    pub fn model(&self) -> Result<Arc<Model>, Reason> {
         self.model.borrow().clone()
     }
 
@@ -62,17 +62,15 @@ impl Local {
         }
     }
 
-    pub(super) async fn embed(&self, text: &str) -> Result<Vec<f32>, Failure> {
-        let (model, text) = (self.model().map_err(Failure::Refused)?, text.to_owned());
+    pub(super) async fn embed(&self, text: &str) -> Result<Vec<f32>, Reason> {
+        let (model, text) = (self.model()?, text.to_owned());
         let thread = self.threads.clone().acquire_owned().await;
         let vector = spawn_blocking(move || {
             let _thread = thread;
             model.embed(&text)
         });
-        let vector = vector
-            .await
-            .map_err(|_| Failure::Down("the model failed".into()))?;
-        vector.ok_or(Failure::Refused("too_long"))
+        let vector = vector.await.map_err(|_| Reason::EmbedderRefused)?;
+        vector.ok_or(Reason::TooLong)
     }
 
     async fn load(&self, state_dir: Option<&Path>) -> Result<Model, hub::Error> {
@@ -94,7 +92,9 @@ async fn keep_trying(local: Weak<Local>, state_dir: Option<PathBuf>) {
                 return tracing::info!(model = name, "embedding model loaded");
             }
             Err(error) => {
-                local.model.send_modify(|it| *it = Err("embedder_down"));
+                local
+                    .model
+                    .send_modify(|it| *it = Err(Reason::EmbedderDown));
                 let cause = crate::store::describe(&error);
                 if cause != last_cause {
                     tracing::warn!(model = name, cause, "can't load the embedding model");

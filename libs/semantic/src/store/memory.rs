@@ -1,13 +1,12 @@
 //! The embedded store: one pod's records, within a bound on their size.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
-use cachecar_core::{Entry, Key};
+use cachecar_core::Key;
 use cachecar_vectors::Forest;
 use parking_lot::RwLock;
 
-use super::{Error, NEIGHBOURS, Neighbour, Point, Record, VectorStore};
+use super::{Error, Match, NEIGHBOURS, Point, Row, VectorStore};
 
 /// A record's share of the maps, and the allocator's headers.
 const OVERHEAD: usize = 512;
@@ -32,9 +31,10 @@ struct Shelf {
 }
 
 struct Held {
+    id: Key,
     partition: Key,
-    question: Box<str>,
-    entry: Arc<Entry>,
+    label: Box<str>,
+    answer: Box<[u8]>,
     place_in_queue: (u64, u64),
     size: usize,
 }
@@ -64,7 +64,7 @@ fn group(partition: &Key) -> u32 {
 
 #[async_trait::async_trait]
 impl VectorStore for Memory {
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error> {
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error> {
         Error::check_dimension("memory", self.dimension, point.vector.len())?;
         let shelf = self.shelf.read();
         let found = shelf
@@ -73,40 +73,40 @@ impl VectorStore for Memory {
         let found = found.into_iter().filter_map(|(slot, score)| {
             let held = shelf.records.get(&slot)?;
             let (expires_at, _) = held.place_in_queue;
-            (held.partition == point.partition && expires_at > now).then(|| Neighbour {
-                question: held.question.to_string(),
+            (held.partition == point.partition && expires_at > now).then(|| Match {
+                label: held.label.to_string(),
                 score,
             })
         });
         Ok(found.take(NEIGHBOURS).collect())
     }
 
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error> {
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error> {
         let shelf = self.shelf.read();
         let slot = shelf.slots.get(id);
-        Ok(slot.map(|slot| shelf.records[slot].entry.clone()))
+        Ok(slot.map(|slot| shelf.records[slot].answer.to_vec()))
     }
 
-    async fn put(&self, record: &Record) -> Result<(), Error> {
-        let Record { point, entry } = record;
+    async fn put(&self, row: &Row) -> Result<(), Error> {
+        let point = &row.point;
         Error::check_dimension("memory", self.dimension, point.vector.len())?;
-        let (id, mut shelf) = (record.id(), self.shelf.write());
+        let (id, mut shelf) = (row.id, self.shelf.write());
         if let Some(&slot) = shelf.slots.get(&id) {
             shelf.remove(slot);
         }
-        let size =
-            OVERHEAD + shelf.forest.bytes_per_vector() + point.question.len() + entry.body.len();
+        let size = OVERHEAD + shelf.forest.bytes_per_vector() + row.label.len() + row.answer.len();
         if size > self.capacity {
             return Ok(());
         }
         while shelf.size + size > self.capacity && shelf.remove_first(u64::MAX) {}
 
         let slot = shelf.forest.insert(group(&point.partition), &point.vector);
-        let place_in_queue = (record.expires_at(), shelf.arrivals);
+        let place_in_queue = (row.expires_at, shelf.arrivals);
         let held = Held {
+            id,
             partition: point.partition,
-            question: point.question.as_str().into(),
-            entry: entry.clone(),
+            label: row.label.as_str().into(),
+            answer: row.answer.as_slice().into(),
             place_in_queue,
             size,
         };
@@ -139,8 +139,7 @@ impl Shelf {
     fn remove(&mut self, slot: u32) {
         if let Some(held) = self.records.remove(&slot) {
             self.forest.remove(slot);
-            self.slots
-                .remove(&super::id(&held.partition, &held.question));
+            self.slots.remove(&held.id);
             self.queue.remove(&held.place_in_queue);
             self.size -= held.size;
         }

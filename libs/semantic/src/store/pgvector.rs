@@ -3,14 +3,12 @@
 //! Statements are never kept prepared. That lets a pooler stand in between, and lets the planner
 //! choose anew between the vector index, for a large partition, and the B-tree, for a small one.
 
-use std::sync::Arc;
-
-use cachecar_core::{Entry, Key};
+use cachecar_core::Key;
 use cachecar_crds::spec::semantic as spec;
 use deadpool_postgres::{Client, Pool};
 use tokio_postgres::types::Type;
 
-use super::{Error, NEIGHBOURS, Neighbour, Place, Point, Record, VectorStore, packed};
+use super::{Error, Match, NEIGHBOURS, Place, Point, Row, VectorStore};
 
 /// The most dimensions that HNSW indexes, at full and at half precision.
 const INDEXED_AS_VECTOR: usize = 2000;
@@ -104,7 +102,7 @@ impl Pgvector {
         client: &mut Client,
         point: &Point,
         now: u64,
-    ) -> Result<Vec<Neighbour>, tokio_postgres::Error> {
+    ) -> Result<Vec<Match>, tokio_postgres::Error> {
         let Self {
             table, vector_type, ..
         } = self;
@@ -128,8 +126,8 @@ impl Pgvector {
             .await?;
         transaction.commit().await?;
         let neighbours = rows.iter().map(|row| {
-            Ok(Neighbour {
-                question: row.try_get(0)?,
+            Ok(Match {
+                label: row.try_get(0)?,
                 score: 1.0 - row.try_get::<_, f64>(1)? as f32,
             })
         });
@@ -139,7 +137,7 @@ impl Pgvector {
 
 #[async_trait::async_trait]
 impl VectorStore for Pgvector {
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error> {
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error> {
         let mut client = self.client().await?;
         let mut found = self
             .nearest(&mut client, point, now)
@@ -149,24 +147,22 @@ impl VectorStore for Pgvector {
         Ok(found)
     }
 
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error> {
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error> {
         let query = format!("SELECT answer FROM {} WHERE id = $1", self.table);
         let client = self.client().await?;
         let rows = client
             .query_typed(&query, &[(&&id.0[..], Type::BYTEA)])
             .await;
         let rows = rows.map_err(Error::of)?;
-        Ok(rows
-            .first()
-            .and_then(|row| packed::from_bytes(row.try_get(0).ok()?)))
+        Ok(rows.first().and_then(|row| row.try_get(0).ok()))
     }
 
-    async fn put(&self, record: &Record) -> Result<(), Error> {
-        let Record { point, entry } = record;
+    async fn put(&self, row: &Row) -> Result<(), Error> {
+        let point = &row.point;
         let upsert = format!(
             "INSERT INTO {} (id, partition, expires_at, question, answer, embedding)
              VALUES ($1, $2, $3, $4, $5, $6::{})
-             ON CONFLICT (id) DO UPDATE SET expires_at = $3, answer = $5",
+             ON CONFLICT (id) DO UPDATE SET expires_at = $3, question = $4, answer = $5",
             self.table, self.vector_type
         );
         let client = self.client().await?;
@@ -174,11 +170,11 @@ impl VectorStore for Pgvector {
             .query_typed(
                 &upsert,
                 &[
-                    (&&record.id().0[..], Type::BYTEA),
+                    (&&row.id.0[..], Type::BYTEA),
                     (&&point.partition.0[..], Type::BYTEA),
-                    (&(record.expires_at() as i64), Type::INT8),
-                    (&point.question, Type::TEXT),
-                    (&packed::to_bytes(entry)?, Type::BYTEA),
+                    (&(row.expires_at as i64), Type::INT8),
+                    (&row.label, Type::TEXT),
+                    (&row.answer, Type::BYTEA),
                     (&&*point.vector, Type::FLOAT4_ARRAY),
                 ],
             )

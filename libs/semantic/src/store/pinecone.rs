@@ -3,17 +3,18 @@
 //! A record's metadata holds 40 KB, so a long answer runs on into further records. Those have no
 //! partition, which keeps them out of every search.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::{Entry, Key};
+use cachecar_core::Key;
 use cachecar_crds::spec::semantic as spec;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::rest::{self, Rest, items};
-use super::{Error, NEIGHBOURS, Neighbour, Place, Point, Record, VectorStore, packed};
+use super::{
+    Error, LARGEST_ANSWER, Match, NEIGHBOURS, Place, Point, Row, VectorStore, from_text, to_text,
+};
 
 const API_VERSION: &str = "2026-10";
 /// Leaves room for the longest question, however it is escaped.
@@ -109,7 +110,7 @@ fn piece_id(id: &Key, number: usize) -> String {
 
 #[async_trait::async_trait]
 impl VectorStore for Pinecone {
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error> {
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error> {
         let query = json!({
             "namespace": self.namespace,
             "vector": &*point.vector,
@@ -119,40 +120,40 @@ impl VectorStore for Pinecone {
         });
         let answer = self.rest.post("/query", &query).await?;
         let found = items(&answer["matches"]).filter_map(|found| {
-            Some(Neighbour {
-                question: found["metadata"]["question"].as_str()?.into(),
+            Some(Match {
+                label: found["metadata"]["question"].as_str()?.into(),
                 score: found["score"].as_f64()? as f32,
             })
         });
         Ok(found.filter(|it| it.score >= least).collect())
     }
 
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error> {
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error> {
         let mut pieces = self.metadata(vec![piece_id(id, 0)]).await?;
         // Pinecone gives every number back as a float.
         let count = pieces[0]["pieces"].as_f64().unwrap_or(0.0) as usize;
-        let ids = (1..count.min(packed::LARGEST / PIECE)).map(|number| piece_id(id, number));
+        let ids = (1..count.min(LARGEST_ANSWER / PIECE)).map(|number| piece_id(id, number));
         let batches = stream::iter(ids).chunks(self.records_per_batch());
         let rest = batches.map(|ids| self.metadata(ids));
         pieces.extend(rest.buffered(CONCURRENT_FETCHES).try_concat().await?);
         // The entry's checksum catches pieces from two different writes.
         let text: Option<String> = pieces.iter().map(|it| it["answer"].as_str()).collect();
-        Ok(text.and_then(|text| packed::from_text(&text)))
+        Ok(text.and_then(|text| from_text(&text)))
     }
 
-    async fn put(&self, record: &Record) -> Result<(), Error> {
-        let (id, Record { point, entry }) = (record.id(), record);
-        let text = packed::to_text(entry)?;
+    async fn put(&self, row: &Row) -> Result<(), Error> {
+        let Row { id, point, .. } = row;
+        let text = to_text(&row.answer);
         let count = text.len().div_ceil(PIECE);
         let piece = |number: usize| {
             let answer = &text[number * PIECE..text.len().min((number + 1) * PIECE)];
-            let mut metadata = json!({"answer": answer, "expires_at": record.expires_at()});
+            let mut metadata = json!({"answer": answer, "expires_at": row.expires_at});
             if number == 0 {
                 metadata["partition"] = json!(point.partition);
-                metadata["question"] = json!(point.question);
+                metadata["question"] = json!(row.label);
                 metadata["pieces"] = json!(count);
             }
-            json!({"id": piece_id(&id, number), "values": &*point.vector, "metadata": metadata})
+            json!({"id": piece_id(id, number), "values": &*point.vector, "metadata": metadata})
         };
         // The piece that a search finds goes last.
         let numbers: Vec<_> = (0..count).rev().collect();

@@ -4,11 +4,11 @@
 //! can't be given a private authority.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use cachecar_core::{Entry, Key};
+use cachecar_core::Key;
 use cachecar_crds::spec::semantic as spec;
+use cachecar_net::tls::Roots;
 use qdrant_client::qdrant::collections_client::CollectionsClient;
 use qdrant_client::qdrant::points_client::PointsClient;
 use qdrant_client::qdrant::vectors_config::Config;
@@ -21,10 +21,13 @@ use qdrant_client::qdrant::{
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 
-use super::{Error, NEIGHBOURS, Neighbour, Place, Point, Record, VectorStore, packed, uuid};
+use super::{
+    Error, LARGEST_ANSWER, Match, NEIGHBOURS, Place, Point, Row, VectorStore, from_text, to_text,
+    uuid,
+};
 
 /// Pings find a connection whose peer has vanished, which would otherwise never be replaced.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -111,7 +114,7 @@ impl Qdrant {
     }
 
     fn points(&self) -> PointsClient<Connection> {
-        PointsClient::new(self.connection.clone()).max_decoding_message_size(packed::LARGEST)
+        PointsClient::new(self.connection.clone()).max_decoding_message_size(LARGEST_ANSWER)
     }
 }
 
@@ -121,10 +124,8 @@ fn connect(url: &str, place: &Place<'_>) -> Result<Connection, Error> {
         .connect_timeout(KEEP_ALIVE)
         .http2_keep_alive_interval(KEEP_ALIVE);
     if endpoint.uri().scheme_str() == Some("https") {
-        let authorities = place.ca_bundle.map(Certificate::from_pem);
-        let tls = ClientTlsConfig::new()
-            .with_native_roots()
-            .ca_certificates(authorities);
+        let roots = Roots::system_and(place.ca_bundle).to_store().roots;
+        let tls = ClientTlsConfig::new().trust_anchors(roots);
         endpoint = endpoint.tls_config(tls).map_err(Error::of)?;
     }
     let key = place.secret.map(str::parse).transpose();
@@ -138,7 +139,7 @@ fn only(field: &str) -> PayloadIncludeSelector {
 
 #[async_trait::async_trait]
 impl VectorStore for Qdrant {
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error> {
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error> {
         let later = Range {
             gt: Some(now as f64),
             ..Range::default()
@@ -154,33 +155,33 @@ impl VectorStore for Qdrant {
             .with_payload(only("question"));
         let found = self.points().query(query.build()).await?.into_inner();
         let found = found.result.into_iter().filter_map(|found| {
-            Some(Neighbour {
-                question: found.payload.get("question")?.as_str()?.clone(),
+            Some(Match {
+                label: found.payload.get("question")?.as_str()?.clone(),
                 score: found.score,
             })
         });
         Ok(found.collect())
     }
 
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error> {
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error> {
         let get = GetPointsBuilder::new(&self.collection, [uuid(id).into()]);
         let found = self
             .points()
             .get(get.with_payload(only("answer")).build())
             .await?;
         let found = found.get_ref().result.first();
-        Ok(found.and_then(|it| packed::from_text(it.payload.get("answer")?.as_str()?)))
+        Ok(found.and_then(|it| from_text(it.payload.get("answer")?.as_str()?)))
     }
 
-    async fn put(&self, record: &Record) -> Result<(), Error> {
-        let Record { point, entry } = record;
+    async fn put(&self, row: &Row) -> Result<(), Error> {
+        let point = &row.point;
         let payload = HashMap::<_, Value>::from([
             ("partition", point.partition.to_string().into()),
-            ("expires_at", (record.expires_at() as i64).into()),
-            ("question", point.question.as_str().into()),
-            ("answer", packed::to_text(entry)?.into()),
+            ("expires_at", (row.expires_at as i64).into()),
+            ("question", row.label.as_str().into()),
+            ("answer", to_text(&row.answer).into()),
         ]);
-        let point = PointStruct::new(uuid(&record.id()), point.vector.to_vec(), payload);
+        let point = PointStruct::new(uuid(&row.id), point.vector.to_vec(), payload);
         let upsert = UpsertPointsBuilder::new(&self.collection, [point]).wait(true);
         self.points().upsert(upsert.build()).await?;
         Ok(())

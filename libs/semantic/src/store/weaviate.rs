@@ -1,14 +1,12 @@
 //! Weaviate, over its REST API.
 
-use std::sync::Arc;
-
-use cachecar_core::{Entry, Key};
+use cachecar_core::Key;
 use cachecar_crds::spec::semantic as spec;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::rest::{self, Rest, items};
-use super::{Error, NEIGHBOURS, Neighbour, Place, Point, Record, VectorStore, packed, uuid};
+use super::{Error, Match, NEIGHBOURS, Place, Point, Row, VectorStore, from_text, to_text, uuid};
 
 /// Earlier releases search only through GraphQL, which later ones may have turned off.
 const FIRST_WITH_REST_SEARCH: [u32; 3] = [1, 39, 8];
@@ -106,16 +104,16 @@ fn check(errors: &Value) -> Result<(), Error> {
     }
 }
 
-fn neighbour(properties: &Value, metadata: &Value) -> Option<Neighbour> {
-    Some(Neighbour {
-        question: properties["question"].as_str()?.into(),
+fn neighbour(properties: &Value, metadata: &Value) -> Option<Match> {
+    Some(Match {
+        label: properties["question"].as_str()?.into(),
         score: 1.0 - metadata["distance"].as_f64()? as f32,
     })
 }
 
 #[async_trait::async_trait]
 impl VectorStore for Weaviate {
-    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Neighbour>, Error> {
+    async fn search(&self, point: &Point, least: f32, now: u64) -> Result<Vec<Match>, Error> {
         if !self.has_rest_search {
             let found = self.search_by_graphql(point, least, now).await?;
             return Ok(items(&found)
@@ -141,25 +139,23 @@ impl VectorStore for Weaviate {
             .collect())
     }
 
-    async fn fetch(&self, id: &Key) -> Result<Option<Arc<Entry>>, Error> {
+    async fn fetch(&self, id: &Key) -> Result<Option<Vec<u8>>, Error> {
         let path = format!("/v1/objects/{}/{}", self.class, uuid(id));
         let object = self.rest.get(&path).await?.unwrap_or_default();
-        Ok(object["properties"]["answer"]
-            .as_str()
-            .and_then(packed::from_text))
+        Ok(object["properties"]["answer"].as_str().and_then(from_text))
     }
 
-    async fn put(&self, record: &Record) -> Result<(), Error> {
+    async fn put(&self, row: &Row) -> Result<(), Error> {
         // Only a batch both creates and replaces.
         let batch = json!({"objects": [{
             "class": self.class,
-            "id": uuid(&record.id()),
-            "vector": &*record.point.vector,
+            "id": uuid(&row.id),
+            "vector": &*row.point.vector,
             "properties": {
-                "partition": record.point.partition,
-                "expiresAt": record.expires_at(),
-                "question": record.point.question,
-                "answer": packed::to_text(&record.entry)?,
+                "partition": row.point.partition,
+                "expiresAt": row.expires_at,
+                "question": row.label,
+                "answer": to_text(&row.answer),
             },
         }]});
         let answer = self.rest.post("/v1/batch/objects", &batch).await?;

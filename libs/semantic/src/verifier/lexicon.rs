@@ -112,8 +112,12 @@ pub fn is_question_word(word: &str) -> bool {
     is_among(word, "what which who whom whose why how where when")
 }
 
+/// Words that make a list one of rivals, whose order says nothing.
 pub fn compares(word: &str) -> bool {
-    is_among(word, "compare comparison differ difference differences")
+    is_among(
+        word,
+        "compare comparison differ difference differences between vs versus or",
+    )
 }
 
 /// Words that make a text's wording its subject.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Objection;
 use super::lexicon::{self, Joint};
-use super::terms::{Kind, Link, Term};
+use super::terms::{Connective, Kind, Term};
 
 /// A run of terms that stays together: where it is in each text.
 type Block = [Range<usize>; 2];
@@ -95,7 +95,9 @@ impl Texts<'_> {
             && is_list(y, x, 1)
             && !both_have(Kind::Number)
             && !both_have(Kind::Literal)
-            && self.0[0].iter().any(|term| lexicon::compares(&term.word))
+            && self.0[0]
+                .iter()
+                .any(|term| lexicon::compares(&term.word) || lexicon::compares(&term.lead))
     }
 
     /// "In Java, how do I sort?", "How do I sort in Java?": the preposition comes along.
@@ -235,22 +237,22 @@ impl Texts<'_> {
         (0..2).any(|side| self.terms(block, side).iter().any(|term| term.kind == kind))
     }
 
-    fn link_before(&self, block: &Block, side: usize) -> Link {
+    fn link_before(&self, block: &Block, side: usize) -> Connective {
         self.0[side][block[side].start].link
     }
 
-    fn link_after(&self, block: &Block, side: usize) -> Link {
+    fn link_after(&self, block: &Block, side: usize) -> Connective {
         let next = &self.0[side][block[side].end];
         let is_gap =
             next.link.is_gap || next.kind == Kind::End || lexicon::opens_phrase(&next.word);
-        Link {
+        Connective {
             is_gap,
             ..next.link
         }
     }
 
     /// The link between two blocks in each text, if they are neighbours in both.
-    fn inner_links(&self, x: &Block, y: &Block) -> Option<[Link; 2]> {
+    fn inner_links(&self, x: &Block, y: &Block) -> Option<[Connective; 2]> {
         let link = |side: usize| {
             let later = x[side].start.max(y[side].start);
             (x[side].end.min(y[side].end) == later).then(|| self.0[side][later].link)

@@ -3,19 +3,19 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::lexicon::{self, Joint, Role};
-use super::terms::{Kind, Link, Mood, Term, Text};
+use super::terms::{Connective, Kind, Mood, Term, Text};
 use super::tokens::{Token, tokens};
 
 impl Text {
     pub fn read(text: &str) -> Self {
-        let mut reader = Reader {
+        let mut reader = TermReader {
             tokens: tokens(&text.nfc().collect::<String>())
                 .into_iter()
                 .flat_map(expand)
                 .collect(),
             opens_phrase: true,
             at_start: true,
-            ..Reader::default()
+            ..TermReader::default()
         };
         reader.tokens.reverse();
         while let Some(token) = reader.tokens.pop() {
@@ -76,12 +76,12 @@ fn has_inner_capital(written: &str) -> bool {
 }
 
 #[derive(Default)]
-struct Reader {
+struct TermReader {
     /// What is left to read, last first.
     tokens: Vec<Token>,
     terms: Vec<Term>,
     mood: Mood,
-    link: Link,
+    link: Connective,
     /// The token before, if it was a plain word.
     previous: String,
     lead: String,
@@ -94,7 +94,7 @@ struct Reader {
     is_verbatim: bool,
 }
 
-impl Reader {
+impl TermReader {
     fn take(&mut self, token: Token) {
         let previous = std::mem::take(&mut self.previous);
         match token {

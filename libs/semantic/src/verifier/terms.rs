@@ -16,7 +16,7 @@ pub struct Term {
     pub written: String,
     /// In lower case.
     pub word: String,
-    pub link: Link,
+    pub link: Connective,
     /// The word of grammar that opens its phrase: "the" for both terms of "the log file".
     pub lead: String,
     pub opens_phrase: bool,
@@ -37,7 +37,7 @@ pub enum Kind {
 
 /// The grammar between a term and the one before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Link {
+pub struct Connective {
     pub relation: &'static str,
     pub joint: Joint,
     /// Whether a form of "be", "do" or "have" stands here.
@@ -80,12 +80,12 @@ impl Term {
         let has_code = moods.iter().any(|mood| mood.has_code);
         if self.word == other.word {
             let is_name = [self, other].map(|term| term.kind == Kind::Name);
-            let opens_sentence = self.opens_sentence() || other.opens_sentence();
+            let is_style = self.has_idle_capitals() || other.has_idle_capitals();
             // "MB" is not "Mb", and Turkey is not turkey.
             let case_counts = has_code || moods.iter().all(|mood| mood.has_capitals);
             return self.written == other.written
                 || is_name == [false; 2]
-                || self.word.len() > 1 && (opens_sentence || !case_counts);
+                || self.word.len() > 1 && (is_style || !case_counts);
         }
         let [(stem, ending), (other_stem, other_ending)] =
             [self, other].map(|term| lexicon::stem(&term.word));
@@ -111,8 +111,14 @@ impl Term {
         }
     }
 
-    fn opens_sentence(&self) -> bool {
-        self.kind == Kind::Word && self.written.starts_with(char::is_uppercase)
+    /// The capital that opens a sentence, or those of an acronym such as "SQL".
+    fn has_idle_capitals(&self) -> bool {
+        match self.kind {
+            Kind::Name => {
+                (3..=4).contains(&self.word.len()) && !self.written.contains(char::is_lowercase)
+            }
+            _ => self.written.starts_with(char::is_uppercase),
+        }
     }
 
     /// An ending is wording only where other grammar calls for it: "a closure" and "closures",
@@ -134,7 +140,7 @@ impl Term {
     }
 }
 
-impl Link {
+impl Connective {
     pub fn agrees_with(&self, other: &Self) -> bool {
         let joints = [self.joint.min(other.joint), self.joint.max(other.joint)];
         let verbs_clash = self.has_verb && other.has_verb && self.possesses != other.possesses;

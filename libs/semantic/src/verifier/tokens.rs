@@ -24,15 +24,15 @@ const PAUSES: &[char] = &[',', '，', '、'];
 const STOPS: &[char] = &['.', '?', '!', ':', ';', '…', '。', '？', '！', '؟', '।'];
 
 pub fn tokens(text: &str) -> Vec<Token> {
-    let mut reader = Reader::default();
+    let mut cutter = Cutter::default();
     let mut rest = text.trim_start_matches('\u{feff}').trim();
     while let Some((before, code, after)) = code_span(rest) {
-        reader.prose(before);
-        reader.tokens.push(Token::Literal(code.into()));
+        cutter.prose(before);
+        cutter.tokens.push(Token::Literal(code.into()));
         rest = after;
     }
-    reader.prose(rest);
-    reader.tokens
+    cutter.prose(rest);
+    cutter.tokens
 }
 
 /// Splits around the first stretch between backticks, as Markdown does.
@@ -51,12 +51,12 @@ fn code_span(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Cutter {
     tokens: Vec<Token>,
     in_quotes: bool,
 }
 
-impl Reader {
+impl Cutter {
     fn prose(&mut self, text: &str) {
         for (number, line) in text.lines().enumerate() {
             if number > 0 {

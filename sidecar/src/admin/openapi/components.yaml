@@ -56,7 +56,7 @@ components:
 
     Status:
       type: object
-      required: [version, revision, refused, scope, guardrails, stores, targets]
+      required: [version, revision, refused, scope, guardrails, semantic, stores, targets]
       properties:
         version: *text
         revision: *text
@@ -70,6 +70,24 @@ components:
           required: [installation, namespace, name]
           properties: {installation: *text, namespace: *text, name: *text}
         guardrails: {$ref: "#/components/schemas/Guardrails"}
+        semantic:
+          description: What the tier has done in this pod since its settings last changed. Null if it is off.
+          type: [object, "null"]
+          required:
+            [mode, errorBudget, hasJudge, lookups, hits, hitRate, audits, wrong, errorRate, errorBound, spent, netSaving]
+          properties:
+            mode: {type: string, enum: [serve, shadow]}
+            errorBudget: {type: [number, "null"]}
+            hasJudge: {type: boolean}
+            lookups: {type: integer}
+            hits: {type: integer, description: "In shadow mode, those that would have been served."}
+            hitRate: {type: [number, "null"]}
+            audits: {type: integer}
+            wrong: {type: integer}
+            errorRate: {type: [number, "null"], description: Each audit counts for the hits that it stands for.}
+            errorBound: {type: [number, "null"], description: The error rate's upper bound at 90% confidence.}
+            spent: {type: number, description: On the judge and a remote embedder.}
+            netSaving: {type: [number, "null"]}
         stores: {type: array, items: {$ref: "#/components/schemas/Health"}}
         targets: {type: array, items: {$ref: "#/components/schemas/Health"}}
     Health:

@@ -1,6 +1,7 @@
 // What this pod is running: its config, guardrails, stores and subscriptions.
 
 import { get } from "./api.js";
+import { showSemantic } from "./semantic.js";
 import { clipped, h, note, show, table, time } from "./view.js";
 
 const ACCOUNTS = 8;
@@ -26,6 +27,7 @@ export async function loadStatus() {
     show("version", `cachecar ${status.version}`);
     show("stores", health(status.stores));
     show("targets", health(status.targets));
+    showSemantic(status.semantic);
     showGuardrails(status.guardrails);
     showSubscriptions(subscriptions);
     return status.refused ? [`The newest config was refused: ${status.refused.reason}`] : [];
