@@ -161,7 +161,11 @@ impl Gateway {
 
     /// Prices a call that has ended, and reports it to metrics and the usage ledger.
     pub fn account(&self, loaded: &Loaded, mut record: Record, span: &Span) {
-        record.cost = (loaded.prices).cost(&record.provider, &record.model, &record.tokens);
+        let price = |tokens: &_| loaded.prices.cost(&record.provider, &record.model, tokens);
+        record.cost = price(&record.tokens);
+        if let Some(reused) = &mut record.reused {
+            reused.cost = price(&reused.tokens);
+        }
         self.telemetry.record(&record, span);
         self.ledger.record(record);
     }

@@ -1,5 +1,6 @@
 //! The request path.
 
+mod batch;
 mod bypass;
 mod call;
 mod deliver;
@@ -90,20 +91,18 @@ async fn fetch(
     loaded: Arc<Loaded>,
     call: Call,
     guard: Option<Guard>,
-    miss: Box<Miss>,
+    mut miss: Box<Miss>,
     meter: Meter,
     mut report: Report,
 ) -> Response {
-    // Try each target in turn. If all fail, an expired answer may stand in.
-    let sending = report
-        .gateway()
-        .unless_closing(dispatch::send(&loaded, &call, &meter));
-    let mut sent = match sending.await {
+    // Try each target in turn, for what the cache lacks. If all fail, an expired answer may stand in.
+    let sending = batch::send(&loaded, &call, miss.batch.as_ref(), &meter, &report);
+    let (mut sent, filled) = match report.gateway().unless_closing(sending).await {
         Ok(sent) => sent,
         Err(error) => return report.cut_short(&error),
     };
     if sent.has_failed
-        && let Some(hit) = Box::pin(lookup::stale(&loaded, &call)).await
+        && let Some(hit) = Box::pin(lookup::stale(&loaded, &call, &mut miss)).await
     {
         return report.stale(&hit, sent.answer.status, guard.as_ref());
     }
@@ -118,6 +117,9 @@ async fn fetch(
     }
 
     // Hand the answer over, store it if it may be stored, and record the usage.
+    if let Some(filled) = filled.filter(|_| sent.answer.status.is_success()) {
+        return Box::pin(filled.hand_over(&loaded, &call, sent, miss, verdicts, report)).await;
+    }
     let delivery = Delivery::new(loaded, &call, &sent, miss, verdicts, meter, report);
     delivery.hand_over(sent.answer).await
 }

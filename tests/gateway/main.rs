@@ -5,6 +5,7 @@ mod bad_requests;
 mod coalescing;
 mod defaults;
 mod disk;
+mod embeddings;
 mod faults;
 mod fleet;
 mod guardrails;

@@ -92,10 +92,10 @@ impl Fleet {
         self.redis.write_all::<()>(&commands).await;
     }
 
-    /// Has the other pods drop any other answer that they hold for the entry's key.
-    pub async fn announce(&self, entry: &Entry) {
-        let announcement = self.replacements.announcement(entry);
-        self.redis.write::<()>(&announcement).await;
+    /// Has the other pods drop any other answer that they hold for these entries' keys.
+    pub async fn announce(&self, entries: &[Arc<Entry>]) {
+        let news = Vec::from_iter(entries.iter().map(|it| self.replacements.announcement(it)));
+        self.redis.write_all::<()>(&news).await;
     }
 
     /// `None` once another pod's lease has ended or `longest` has passed, or if Redis is down.

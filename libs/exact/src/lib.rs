@@ -140,9 +140,14 @@ impl Exact {
     /// Stores an answer for which a caller turned an older one down, and has the other pods
     /// forget theirs.
     pub async fn replace(&self, entry: Arc<Entry>, lease: Option<Lease>) {
-        self.put(entry.clone(), lease).await;
+        self.replace_many(vec![entry]).await;
+        drop(lease);
+    }
+
+    pub async fn replace_many(&self, entries: Vec<Arc<Entry>>) {
+        self.put_many(entries.clone()).await;
         if let Some(fleet) = &self.fleet {
-            Box::pin(fleet.announce(&entry)).await;
+            Box::pin(fleet.announce(&entries)).await;
         }
     }
 

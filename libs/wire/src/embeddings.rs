@@ -2,6 +2,9 @@
 
 mod decode;
 mod ids;
+mod inputs;
+mod packing;
+mod vectors;
 
 use bytes::Bytes;
 use cachecar_core::ApiError;
@@ -10,6 +13,8 @@ use serde_json::json;
 
 pub use decode::only_vector;
 pub use ids::{has_token_ids, spell_out};
+pub use inputs::Inputs;
+pub use vectors::{Vector, join, split};
 
 use crate::meaning::{Meaning, Member};
 use crate::request::require;

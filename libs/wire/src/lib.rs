@@ -30,6 +30,7 @@ mod endpoint;
 mod event;
 mod failure;
 mod framing;
+mod labels;
 mod marks;
 mod meaning;
 mod models;

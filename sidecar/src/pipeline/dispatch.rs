@@ -23,8 +23,13 @@ pub struct Sent<'a> {
 }
 
 /// A breaker only picks between targets: one that rests goes to the back, and is tried if no
-/// other answers.
-pub async fn send<'a>(loaded: &Loaded, call: &'a Call, meter: &Meter) -> Sent<'a> {
+/// other answers. `request` is the call's, or a part of it.
+pub async fn send<'a>(
+    loaded: &Loaded,
+    call: &'a Call,
+    request: &Request,
+    meter: &Meter,
+) -> Sent<'a> {
     let purge_epoch = loaded.exact.epoch();
     let targets = call.route.targets();
     let is_bound = call.reliance.is_some_and(|it| it.binds_to_provider());
@@ -43,11 +48,21 @@ pub async fn send<'a>(loaded: &Loaded, call: &'a Call, meter: &Meter) -> Sent<'a
             0 => (
                 loaded
                     .providers
-                    .send(&targets[0], &call.request, turn, meter)
+                    .send(&targets[0], request, turn, meter)
                     .await,
                 Vec::new(),
             ),
-            _ => Box::pin(try_backup(loaded, call, &targets[place], turn, meter)).await,
+            _ => {
+                Box::pin(try_backup(
+                    loaded,
+                    call,
+                    request.clone(),
+                    &targets[place],
+                    turn,
+                    meter,
+                ))
+                .await
+            }
         };
         match attempt {
             Attempt::Resting => queue.push_back((place, true)),
@@ -75,11 +90,11 @@ pub async fn send<'a>(loaded: &Loaded, call: &'a Call, meter: &Meter) -> Sent<'a
 async fn try_backup(
     loaded: &Loaded,
     call: &Call,
+    mut request: Request,
     backup: &Target,
     turn: Turn,
     meter: &Meter,
 ) -> (Attempt, Vec<Guard>) {
-    let mut request: Request = call.request.clone();
     let mut guards = Vec::new();
     for chain in further_chains(loaded, call, backup) {
         let sent = call.sent.as_ref().unwrap_or(&call.request.body);

@@ -1,13 +1,17 @@
 //! The exact key: a hash of all that could change an answer, or whose answer it is.
 
+use cachecar_core::json::{Canonical, Node};
 use cachecar_core::{Key, KeyHasher};
 use cachecar_crds::{Config, Scope};
 use cachecar_guardrails::Policy;
 use cachecar_providers::Target;
 use cachecar_wire::Request;
+use cachecar_wire::embeddings::Inputs;
 
 /// Changes when equal parts no longer mean an equal answer. Older entries then go unread.
 const FORMAT: &str = "2";
+/// Changes with the bytes that one input's vector is kept as.
+const VECTOR_FORMAT: &str = "vector/1";
 
 /// What one config puts into every key, and leaves out.
 pub struct KeyRules {
@@ -85,5 +89,20 @@ impl KeyRules {
         hasher.part(context.0);
         request.write_canonical(request.spots_of(&self.ignored), &mut |it| hasher.tail(it));
         hasher.finish()
+    }
+
+    /// A key for each input, which holds all that the request's does but the other inputs.
+    pub fn inputs(&self, context: &Key, request: &Request, inputs: &Inputs<'_>) -> Vec<Key> {
+        let mut left_out = request.spots_of(&self.ignored);
+        left_out.push(inputs.spot());
+        let mut hasher = KeyHasher::default();
+        hasher.part(VECTOR_FORMAT).part(context.0);
+        request.write_canonical(left_out, &mut |it| hasher.tail(it));
+        let key = |input: &Node<'_>| {
+            let mut hasher = hasher.clone();
+            Canonical::default().write(*input, &mut |it| hasher.tail(it));
+            hasher.finish()
+        };
+        inputs.items.iter().map(key).collect()
     }
 }

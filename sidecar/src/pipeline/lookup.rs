@@ -5,12 +5,13 @@ use std::time::SystemTime;
 
 use cachecar_core::{ApiError, Entry, Outcome};
 use cachecar_crds::value::TierMode;
-use cachecar_exact::{Claim, Lease};
+use cachecar_exact::{Absence, Claim, Lease};
 use cachecar_semantic::{Errand, Lookup, Pending};
 use cachecar_wire::responses::stored::kept_id;
 use tracing::{Instrument, info_span};
 
 use super::Call;
+use super::batch::{Batch, Vectors};
 use super::bypass::Bypass;
 use super::flight::{Joined, Lead, Waiters};
 use crate::gateway::Loaded;
@@ -31,6 +32,8 @@ pub struct Hit {
     pub source: &'static str,
     /// Only a semantic hit has one.
     pub score: Option<f32>,
+    /// The answer, if it is made of many entries. `entry` then only sums them up.
+    pub vectors: Option<Vectors>,
 }
 
 /// A lookup that found nothing, with the duties that it took on. Dropping it gives them up.
@@ -44,6 +47,8 @@ pub struct Miss {
     pub semantic: Option<Box<Pending>>,
     /// What the exact tier would have served, in shadow mode.
     pub shadowed: Option<Arc<Entry>>,
+    /// The inputs of an embeddings request, with the vectors that were found.
+    pub batch: Option<Batch>,
 }
 
 /// The exact tier, then an identical request in flight in this pod.
@@ -76,6 +81,13 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
             Claim::Go(lease) => miss.lease = lease,
             Claim::Found(entry) => hit = Some(Hit::exact(entry, COALESCED)),
         }
+        if let (None, Some(batch)) = (&hit, &mut miss.batch) {
+            hit = Box::pin(batch.look_up(loaded, call)).await.ok();
+            hit = hit.map(|hit| Hit {
+                source: COALESCED,
+                ..hit
+            });
+        }
     }
     let Some(hit) = hit else {
         return Ok(Found::Miss(miss));
@@ -98,27 +110,35 @@ pub async fn peek(loaded: &Loaded, call: &mut Call) -> Result<Result<Hit, &'stat
 }
 
 /// For when every target has failed. The key holds the chain's fingerprint, as for any hit.
-pub async fn stale(loaded: &Loaded, call: &Call) -> Option<Hit> {
+pub async fn stale(loaded: &Loaded, call: &Call, miss: &mut Miss) -> Option<Hit> {
     if !call.uses_exact || is_shadow(loaded) {
         return None;
     }
-    let entry = loaded.exact.get_stale(&call.key, call.ttl).await?;
-    let is_young_enough = entry.age(SystemTime::now()) < call.control.max_age;
-    let is_usable = is_young_enough && !is_deleted(loaded, call, &entry).await;
-    is_usable.then(|| Hit::exact(entry, STALE))
+    let hit = match loaded.exact.get_stale(&call.key, call.ttl).await {
+        Some(entry) => Hit::exact(entry, STALE),
+        None => miss.batch.as_mut()?.stale(loaded, call).await?,
+    };
+    let is_young_enough = hit.entry.age(SystemTime::now()) < call.control.max_age;
+    (is_young_enough && !is_deleted(loaded, call, &hit.entry).await).then_some(hit)
 }
 
 async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
+    let mut batch = Batch::of(loaded, call);
     let (reason, shadowed) = if call.uses_exact {
         let span = info_span!(target: "cachecar::trace", "exact lookup");
-        let found = loaded.exact.get(&call.key, call.max_age);
+        let found = async {
+            match &mut batch {
+                Some(batch) => Box::pin(batch.look_up(loaded, call)).await,
+                None => whole(loaded, call).await,
+            }
+        };
         match found.instrument(span).await {
-            Ok((entry, _)) if is_shadow(loaded) => ("shadow", Some(entry)),
-            Ok((entry, _)) if is_deleted(loaded, call, &entry).await => {
+            Ok(hit) if is_shadow(loaded) => ("shadow", Some(hit.entry)),
+            Ok(hit) if is_deleted(loaded, call, &hit.entry).await => {
                 call.refuse_stored_answers();
                 ("deleted", None)
             }
-            Ok((entry, store)) => return Found::Hit(Hit::exact(entry, store.into())),
+            Ok(hit) => return Found::Hit(hit),
             Err(absence) => (absence.into(), None),
         }
     } else {
@@ -127,8 +147,14 @@ async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
     Found::Miss(Box::new(Miss {
         reason,
         shadowed,
+        batch,
         ..Miss::default()
     }))
+}
+
+pub(super) async fn whole(loaded: &Loaded, call: &Call) -> Result<Hit, Absence> {
+    let (entry, store) = loaded.exact.get(&call.key, call.max_age).await?;
+    Ok(Hit::exact(entry, store.into()))
 }
 
 async fn similar(
@@ -149,6 +175,7 @@ async fn similar(
                 entry,
                 source: "semantic",
                 score: Some(score),
+                vectors: None,
             }));
         }
         Lookup::Miss(pending) => miss.semantic.insert(pending).reason(),
@@ -164,7 +191,8 @@ async fn similar(
 fn suits(loaded: &Loaded, call: &Call, hit: &Hit) -> bool {
     let takes_similar =
         call.uses_semantic && !(call.request.headers).contains_key("x-cache-semantic-threshold");
-    is_usable(loaded, call, &hit.entry) && (hit.score.is_none() || takes_similar)
+    let is_purged = (hit.vectors.as_ref()).is_some_and(|it| it.are_purged(loaded, call));
+    is_usable(loaded, call, &hit.entry) && !is_purged && (hit.score.is_none() || takes_similar)
 }
 
 fn is_usable(loaded: &Loaded, call: &Call, entry: &Entry) -> bool {
@@ -179,7 +207,7 @@ async fn is_deleted(loaded: &Loaded, call: &Call, entry: &Entry) -> bool {
     }
 }
 
-fn is_shadow(loaded: &Loaded) -> bool {
+pub(super) fn is_shadow(loaded: &Loaded) -> bool {
     loaded.exact.mode() == TierMode::Shadow
 }
 
@@ -189,6 +217,7 @@ impl Hit {
             entry,
             source,
             score: None,
+            vectors: None,
         }
     }
 

@@ -139,6 +139,20 @@ impl Report {
         self.meter.insert(Meter::default()).clone()
     }
 
+    /// Accounts for a call whose answer the app does not get, before the meter starts again.
+    pub(super) fn discarded(&self, status: StatusCode) {
+        let mut record = self.record.clone();
+        (record.purpose, record.status) = (Purpose::Embedder, status.as_u16());
+        if let Some(meter) = self
+            .meter
+            .as_ref()
+            .filter(|it| it.tokens() != Tokens::default())
+        {
+            meter.bill(&mut record);
+            self.gateway.account(&self.loaded, record, &Span::none());
+        }
+    }
+
     pub(super) fn chunk_sent(&mut self) {
         (self.record.first_chunk).get_or_insert_with(|| self.began.elapsed());
     }

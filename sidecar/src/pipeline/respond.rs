@@ -51,7 +51,11 @@ pub(super) fn hit(hit: &Hit) -> Response {
     if let Some(score) = hit.score {
         headers.insert(SCORE, value(format!("{score:.4}")));
     }
-    assemble(StatusCode::OK, headers, entry.body.clone().into())
+    let body = match &hit.vectors {
+        Some(vectors) => vectors.body(None),
+        None => entry.body.clone().into(),
+    };
+    assemble(StatusCode::OK, headers, body)
 }
 
 /// RFC 9211 has no `hit` for a request that was forwarded, and a negative `ttl` for what is stale.
@@ -97,6 +101,9 @@ pub(super) fn describe_miss(headers: &mut HeaderMap, record: &Record, key: &Key)
     }
     let mut status = String::with_capacity(STATUS_SIZE);
     let _ = write!(status, "cachecar; fwd=miss; key=\"{key}\"; detail={reason}");
+    if let Some(reused) = record.reused {
+        let _ = write!(status, "; reused-tokens={}", reused.tokens.input);
+    }
     match record.not_stored {
         Some(why) => status.extend(["; not-stored=", why]),
         None if record.key.is_some() => status.push_str("; stored"),
