@@ -422,9 +422,8 @@ spec:
                 type: string
               ignoreFields:
                 description: >-
-                  Top-level request fields that are left out of the key, such as `user`. The
-                  Responses API repeats request fields in its answer, so a hit there shows the first
-                  caller's values.
+                  Request fields that are left out of the key, such as `user` or
+                  `metadata.request_id`. Where an answer repeats one, a hit has its own caller's value.
                 type: array
                 items:
                   type: string

@@ -55,8 +55,8 @@ pub struct CacheConfigSpec {
     pub bypass_sampled: Option<bool>,
     /// Part of every key. Changing it flushes both tiers.
     pub salt: Option<String>,
-    /// Top-level request fields that are left out of the key, such as `user`. The Responses API
-    /// repeats request fields in its answer, so a hit there shows the first caller's values.
+    /// Request fields that are left out of the key, such as `user` or `metadata.request_id`. Where
+    /// an answer repeats one, a hit has its own caller's value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_fields: Vec<String>,
     /// What else keeps callers' answers apart.
@@ -108,10 +108,15 @@ const NEVER_IGNORED: [&str; 12] = [
     "request",
 ];
 
+/// Whether `ignoreFields` may name this top-level field, or a path within it.
+pub fn may_be_ignored(name: &str) -> bool {
+    !NEVER_IGNORED.contains(&name)
+}
+
 impl CacheConfigSpec {
     pub(crate) fn validate(&self, problems: &mut Problems<'_>) {
         for (index, field) in self.ignore_fields.iter().enumerate() {
-            if NEVER_IGNORED.contains(&field.as_str()) {
+            if !field.split('.').take(1).all(may_be_ignored) {
                 let cause = format!("`{field}` decides the answer, so it must stay in the key");
                 problems.invalid(format!("spec.ignoreFields[{index}]"), cause);
             }

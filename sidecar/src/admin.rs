@@ -1,6 +1,7 @@
 //! The `/admin` routes.
 
 mod access;
+pub mod advice;
 mod difference;
 pub mod explain;
 mod page;
@@ -30,6 +31,11 @@ pub fn routes(gateway: Arc<Gateway>) -> Router {
         .route("/admin/status", get(status))
         .route("/admin/explain", post(explain::route))
         .route("/admin/purge", post(purge::route))
+        .route(
+            "/admin/cache/advice",
+            get(advice::alone).post(advice::compared),
+        )
+        .route("/admin/cache/sample", get(advice::sample))
         .with_state(gateway.clone())
         .merge(gateway.ledger.admin_routes())
         .merge(gateway.subscriptions.admin_routes())

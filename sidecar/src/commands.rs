@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin_client;
+mod advise;
 mod check;
 mod explain;
 mod import;
@@ -18,6 +19,8 @@ pub enum Command {
     Check(check::Check),
     /// Ask a running gateway what it would do with a request, or what separates two.
     Explain(explain::Explain),
+    /// Ask a running gateway what is costing it hits, and what to change.
+    Advise(advise::Advise),
     /// Remove cached answers through a running gateway.
     Purge(purge::Purge),
     /// Turn another gateway's config into manifests.
@@ -34,6 +37,7 @@ impl Command {
             Self::Serve(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Advise(command) => command.run(),
             Self::Purge(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Subscriptions(command) => command.run(),

@@ -7,10 +7,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use cachecar_advice::{Adviser, Setup};
 use cachecar_core::{ApiError, Budget, Health, Record, UserPath};
 use cachecar_crds::Config;
 use cachecar_crds::spec::limits::Limits;
-use cachecar_exact::Exact;
+use cachecar_exact::{Exact, Store};
 use cachecar_guardrails::Policies;
 use cachecar_providers::{Books, Providers};
 use cachecar_semantic::{Pricing, Semantic};
@@ -70,6 +71,7 @@ pub struct Loaded {
     pub semantic: Option<Semantic>,
     pub flights: Flights,
     pub prices: Arc<Prices>,
+    pub adviser: Adviser,
     trust: Trust,
 }
 
@@ -244,6 +246,17 @@ fn books(gateway: Weak<Gateway>) -> Books {
     })
 }
 
+fn adviser(config: &Config, exact: &Exact) -> Adviser {
+    Adviser::new(Setup {
+        ignored: config.spec.ignore_fields.clone(),
+        ttl: exact.ttl(),
+        max_memory: exact.max_memory(),
+        has_redis: exact.has(Store::Redis),
+        has_disk: exact.has(Store::Disk),
+        currency: config.spec.currency().map(Into::into),
+    })
+}
+
 impl Loaded {
     /// Each part carries its connections and entries over from `previous`.
     fn new(
@@ -267,24 +280,27 @@ impl Loaded {
             previous.map(|it| &*it.providers),
         ));
         let prices = Arc::new(Prices::new(spec));
+        let policies = Policies::new(
+            &config,
+            providers.clone(),
+            trust.http.clone(),
+            options.data_dir.as_deref().filter(|_| !options.is_in_pod),
+            previous.map(|it| &it.policies),
+        )?;
+        let exact = Exact::new(
+            &config,
+            &cachecar_exact::Defaults {
+                max_memory: container::memory_cache(spec.semantic.is_some()),
+                ttl: options.ttl,
+                cache_dir: options.cache_dir.clone(),
+                state_dir: options.data_dir.clone(),
+            },
+            previous.map(|it| &it.exact),
+        )?;
         Ok(Self {
-            policies: Policies::new(
-                &config,
-                providers.clone(),
-                trust.http.clone(),
-                options.data_dir.as_deref().filter(|_| !options.is_in_pod),
-                previous.map(|it| &it.policies),
-            )?,
-            exact: Exact::new(
-                &config,
-                &cachecar_exact::Defaults {
-                    max_memory: container::memory_cache(spec.semantic.is_some()),
-                    ttl: options.ttl,
-                    cache_dir: options.cache_dir.clone(),
-                    state_dir: options.data_dir.clone(),
-                },
-                previous.map(|it| &it.exact),
-            )?,
+            policies,
+            adviser: adviser(&config, &exact),
+            exact,
             semantic: match options.is_offline {
                 true => None,
                 false => Semantic::new(

@@ -1,5 +1,6 @@
 //! The request path.
 
+mod advice;
 mod batch;
 mod bypass;
 mod call;
@@ -46,7 +47,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     // A request that may call nobody has nothing to wait for.
     if call.control.only_if_cached {
         return match Box::pin(lookup::peek(&loaded, &mut call)).await {
-            Ok(Ok(hit)) => report.hit(&hit, guard.as_ref()),
+            Ok(Ok(hit)) => report.hit(&call, &hit, guard.as_ref()),
             Ok(Err(reason)) => report.not_cached(&call, reason),
             Err(error) => report.refused(error.into()),
         };
@@ -54,7 +55,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
 
     // Look up the exact tier, and join an identical request in flight.
     let miss = match lookup::exact(&loaded, &mut call).await {
-        Found::Hit(hit) => return report.hit(&hit, guard.as_ref()),
+        Found::Hit(hit) => return report.hit(&call, &hit, guard.as_ref()),
         Found::Miss(miss) => miss,
     };
 
@@ -63,7 +64,7 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     let rest = async move {
         // Look up the semantic tier, and wait for another pod that is asking the same.
         let miss = match lookup::further(&loaded, &call, miss).await {
-            Ok(Found::Hit(hit)) => return report.hit(&hit, guard.as_ref()),
+            Ok(Found::Hit(hit)) => return report.hit(&call, &hit, guard.as_ref()),
             Ok(Found::Miss(miss)) => miss,
             Err(error) => return report.refused(error.into()),
         };
@@ -104,7 +105,7 @@ async fn fetch(
     if sent.has_failed
         && let Some(hit) = Box::pin(lookup::stale(&loaded, &call, &mut miss)).await
     {
-        return report.stale(&hit, sent.answer.status, guard.as_ref());
+        return report.stale(&call, &hit, sent.answer.status, guard.as_ref());
     }
     report.routed(sent.target);
 

@@ -1,6 +1,7 @@
 //! Black-box tests of the `cachecar` binary.
 
 mod admin;
+mod advice;
 mod bad_requests;
 mod coalescing;
 mod defaults;
@@ -10,6 +11,7 @@ mod faults;
 mod fleet;
 mod guardrails;
 mod hits;
+mod ignored;
 mod import;
 mod keys;
 mod lasting;

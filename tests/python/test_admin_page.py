@@ -191,3 +191,18 @@ def test_it_shows_what_the_semantic_tier_would_have_served(page, serve, origin, 
     expect(card).to_contain_text("would have served")
     expect(card.locator("strong")).to_have_text(["50.0%", "0.0%", re.compile(r"0\.0\d+")])
     expect(card).to_contain_text("At most 62.1%, from 1 checked")
+
+
+def test_it_says_what_would_save_more(page, gateway):
+    page.goto(f"{gateway.ops_url}/admin/")
+    expect(page.locator("#advice")).to_contain_text("Nothing stands out")
+    for number in range(10):
+        body = {"model": "small", "messages": [{"content": "hi"}], "metadata": {"request_id": str(number)}}
+        admin_demo.call(f"{gateway.url}/v1/chat/completions", body)
+    page.reload()
+    advice = page.locator(".advice")
+    expect(advice).to_contain_text(
+        "90% of misses differ from an earlier request only in metadata.request_id."
+    )
+    expect(advice.locator("code.chip")).to_have_text('ignoreFields: ["metadata.request_id"]')
+    expect(advice.locator(".number")).to_contain_text("9 misses")

@@ -15,6 +15,7 @@ BODIES = {
     "explain": {
         "requests": [{"body": CHAT}, {"body": {**CHAT, "n": 2}, "headers": {"x-user-path": "/legal"}}]
     },
+    "compareCacheAdvice": {"peers": [{"pod": 1, "level": 0, "keys": []}]},
     "purge": {"model": "medium"},
 }
 
@@ -28,6 +29,8 @@ def gateway(tmp_path_factory):
         for text in ["How do I log in", "How do I log in", "an essay", "wrong"]:
             ask(gateway, text, x_session_id="one")
         ask(gateway, "hello", "unpriced")
+        for user in "abcd":
+            call(f"{gateway.url}/v1/chat/completions", {**CHAT, "user": user})
         ask(gateway, "The merger", x_user_path="/legal")
         assert admin(gateway, "/admin/subscriptions/alice/refresh", method="POST")[0] == 200
         yield gateway
@@ -97,7 +100,7 @@ def test_real_answers_match_it(gateway, document):
         answer = admin(gateway, path + query, body, method)
         assert answer[0] == 200, (path, answer[2])
         check(operation["responses"]["200"], answer)
-        assert not re.search(rb'^\[\]|"(entries|daily|accounts|chains)":\[\]', answer[2]), path
+        assert not re.search(rb'^\[\]|"(entries|daily|accounts|chains|advice)":\[\]', answer[2]), path
 
 
 def test_every_route_but_the_document_wants_the_key(gateway, document):

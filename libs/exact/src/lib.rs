@@ -34,6 +34,7 @@ use fleet::Fleet;
 pub use fleet::Lease;
 use local::Local;
 pub use lookup::{Absence, Lookup, Store};
+pub use memory::weight;
 pub use purges::Purge;
 pub use settings::{Defaults, Error};
 use settings::{Settings, Use};
@@ -89,6 +90,18 @@ impl Exact {
 
     pub fn ttl(&self) -> Duration {
         self.settings.ttl
+    }
+
+    pub fn max_memory(&self) -> usize {
+        self.settings.max_memory
+    }
+
+    pub fn has(&self, store: Store) -> bool {
+        match store {
+            Store::Memory => true,
+            Store::Redis => self.fleet.is_some(),
+            Store::Disk => self.disk.is_some(),
+        }
     }
 
     pub fn mode(&self) -> TierMode {

@@ -39,7 +39,8 @@ impl Weighter<Key, Arc<Entry>> for ResidentBytes {
     }
 }
 
-fn weight(entry: &Entry) -> u64 {
+/// The memory that an entry takes.
+pub fn weight(entry: &Entry) -> u64 {
     let texts = entry.body.len() + entry.model.len() + entry.provider.len();
     // Allocators round up to size classes.
     (OVERHEAD + texts + texts / 8) as u64

@@ -92,11 +92,17 @@ impl Request {
         self.endpoint.dialect.reliance(self.fields(), model)
     }
 
-    /// The values of the top-level members with these names.
-    pub fn spots_of(&self, names: &[String]) -> Vec<Spot> {
-        let members = self.body.root().members();
-        let named = members.filter(|(name, _)| names.iter().any(|it| name.is(it)));
-        named.map(|(_, value)| value.spot()).collect()
+    /// The values of these fields, such as `user` or `metadata.request_id`.
+    pub fn spots_of(&self, fields: &[String]) -> Vec<Spot> {
+        let root = self.body.root();
+        let values = fields.iter().flat_map(|field| {
+            let nested = || field.split('.').try_fold(root, member);
+            [
+                member(root, field),
+                field.contains('.').then(nested).flatten(),
+            ]
+        });
+        values.flatten().map(Node::spot).collect()
     }
 
     /// Writes the body's canonical form, without the members whose values are `ignored`.
@@ -148,6 +154,12 @@ impl Request {
             body,
         }
     }
+}
+
+/// A member's value, even if that is `null`.
+pub fn member<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
+    let found = object.members().find(|(key, _)| key.is(name));
+    found.map(|(_, value)| value)
 }
 
 /// Refuses a member of another kind, or a `needed` one that is absent.

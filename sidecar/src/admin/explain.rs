@@ -169,8 +169,9 @@ fn differences(loaded: &Loaded, a: &Call, b: &Call) -> Vec<String> {
         .into_iter()
         .filter(|it| ours.get(*it) != theirs.get(*it));
     let in_body = || {
+        let ignored = [a, b].map(|call| call.request.spots_of(loaded.key_rules.ignored()));
         let [a, b] = [a, b].map(|call| call.request.body.root());
-        match difference::between(a, b, loaded.key_rules.ignored()) {
+        match difference::between(a, b, [&ignored[0], &ignored[1]]) {
             fields if fields.is_empty() => vec!["body: member order, where it counts".into()],
             fields => fields,
         }

@@ -15,7 +15,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 12] = [
     (
         "",
         "text/html; charset=utf-8",
@@ -27,6 +27,7 @@ const FILES: [(&str, &str, &str); 11] = [
         include_str!("page/page.css"),
     ),
     ("icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("advice.js", SCRIPT, include_str!("page/advice.js")),
     ("api.js", SCRIPT, include_str!("page/api.js")),
     ("charts.js", SCRIPT, include_str!("page/charts.js")),
     ("main.js", SCRIPT, include_str!("page/main.js")),

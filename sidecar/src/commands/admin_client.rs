@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use http::Method;
+use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::trust::Trust;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct AdminClient {
     /// The gateway's ops listener.
     #[arg(
@@ -28,14 +30,35 @@ pub struct AdminClient {
 }
 
 impl AdminClient {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn post<T: DeserializeOwned>(
+    /// Another gateway with the same key.
+    pub fn at(&self, url: &url::Url) -> Self {
+        Self {
+            url: url.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.call(Method::GET, path, |request| request)
+    }
+
+    pub fn post<T: DeserializeOwned>(
         &self,
         path: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
+        self.call(Method::POST, path, |request| request.json(body))
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<T> {
         let client = Trust::new(None)?.client().no_proxy().build()?;
-        let mut request = client.post(self.url.join(path)?).json(body);
+        let mut request = fill(client.request(method, self.url.join(path)?));
         if let Some(key) = self.key()? {
             request = request.bearer_auth(key.trim());
         }

@@ -121,6 +121,7 @@ impl Delivery {
             let span =
                 tracing::info_span!(target: "cachecar::trace", parent: &self.report.span, "store");
             let entry = self.entry(body, streamed);
+            self.report.stored = Some(cachecar_exact::weight(&entry));
             self.store(*miss, entry).instrument(span).await;
             self.report.record.key = Some(self.key);
         }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
+use cachecar_advice::Watch;
 use cachecar_core::{ApiError, Entry, Outcome, Purpose, Record, Tokens};
 use cachecar_guardrails::Guard;
 use cachecar_providers::{Meter, Target};
@@ -12,7 +14,7 @@ use http::{HeaderMap, StatusCode};
 use tracing::Span;
 
 use super::lookup::{Hit, Miss};
-use super::{Call, TurnedAway, respond};
+use super::{Call, TurnedAway, advice, respond};
 use crate::Response;
 use crate::gateway::{Gateway, Loaded};
 
@@ -20,6 +22,9 @@ pub struct Report {
     pub record: Record,
     pub endpoint: Endpoint,
     pub span: Span,
+    /// The memory that the answer takes, once all of it is stored.
+    pub stored: Option<u64>,
+    watch: Option<Box<Watch>>,
     began: Instant,
     meter: Option<Meter>,
     gateway: Arc<Gateway>,
@@ -41,6 +46,8 @@ impl Report {
             ),
             endpoint,
             span: cachecar_telemetry::request_span(endpoint.path(), headers),
+            stored: None,
+            watch: None,
             began: Instant::now(),
             meter: None,
             gateway,
@@ -79,7 +86,7 @@ impl Report {
         respond::refusal(error, self.endpoint.api())
     }
 
-    pub(super) fn hit(mut self, hit: &Hit, guard: Option<&Guard>) -> Response {
+    pub(super) fn hit(mut self, call: &Call, hit: &Hit, guard: Option<&Guard>) -> Response {
         self.record.outcome = hit.outcome();
         self.record.reason = hit.source;
         self.record.key = Some(hit.entry.key);
@@ -89,9 +96,8 @@ impl Report {
         }
         self.ended(StatusCode::OK);
         let mut response = respond::hit(hit);
-        let Entry { body, streamed, .. } = &*hit.entry;
-        if let Some(id) = stored::kept_id(self.endpoint, body, *streamed) {
-            *response.body_mut() = stored::rename(body, &id, &stored::new_alias(&id)).into();
+        if let Some(own) = self.own_body(call, &hit.entry) {
+            *response.body_mut() = own.into();
         }
         if let Some(guard) = guard {
             guard.add_warnings(response.headers_mut());
@@ -99,8 +105,21 @@ impl Report {
         response
     }
 
+    /// The entry's body with nothing in it that is its first caller's, if it had any.
+    fn own_body(&self, call: &Call, entry: &Entry) -> Option<Bytes> {
+        let Entry { body, streamed, .. } = entry;
+        let ignored = &self.loaded.config.spec.ignore_fields;
+        let echoed = call.request.echoed_in(body, *streamed, ignored);
+        let Some(id) = stored::kept_id(self.endpoint, body, *streamed) else {
+            return echoed;
+        };
+        let body = echoed.as_ref().unwrap_or(body);
+        Some(stored::rename(body, &id, &stored::new_alias(&id)))
+    }
+
     pub(super) fn stale(
         mut self,
+        call: &Call,
         hit: &Hit,
         failure: StatusCode,
         guard: Option<&Guard>,
@@ -117,7 +136,7 @@ impl Report {
                 self.gateway.account(&self.loaded, record, &Span::none());
             }
         }
-        let mut response = self.hit(hit, guard);
+        let mut response = self.hit(call, hit, guard);
         respond::describe_stale(response.headers_mut(), &hit.entry, failure);
         response
     }
@@ -136,6 +155,7 @@ impl Report {
             Some(_) => Outcome::Bypass,
             None => Outcome::Miss,
         };
+        self.watch = advice::missed(&self.loaded, call, miss);
         self.meter.insert(Meter::default()).clone()
     }
 
@@ -168,6 +188,9 @@ impl Drop for Report {
         record.duration = self.began.elapsed();
         for side in self.meter.iter().flat_map(|it| it.bill(&mut record)) {
             self.gateway.account(&self.loaded, side, &Span::none());
+        }
+        if let Some(watch) = self.watch.take() {
+            advice::answered(&self.loaded, *watch, &record, self.stored);
         }
         self.gateway.account(&self.loaded, record, &self.span);
     }

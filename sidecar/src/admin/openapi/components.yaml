@@ -177,6 +177,51 @@ components:
         key: {type: string, description: From `Cache-Status`.}
         model: *text
         all: {type: boolean, const: true}
+    Findings:
+      type: object
+      required: [since, misses, currency, advice]
+      properties:
+        since: {type: string, format: date-time}
+        misses: {type: integer}
+        currency: {type: [string, "null"]}
+        advice:
+          type: array
+          description: What saves most comes first.
+          items:
+            type: object
+            required: [kind, finding, change, spec, misses, share, saving]
+            properties:
+              kind: {type: string, enum: [fields, system_prompt, ttl, memory, redis]}
+              finding: *text
+              change: *text
+              spec: {type: [string, "null"], description: YAML to merge into the CacheConfig's `spec`.}
+              misses: {type: integer, description: How many it concerns.}
+              share: {type: number, minimum: 0, maximum: 1}
+              saving: {type: [number, "null"], description: Null if their models have no price.}
+
+    Comparison:
+      type: object
+      required: [peers]
+      properties:
+        peers: {type: array, items: {$ref: "#/components/schemas/Sample"}}
+
+    Sample:
+      type: object
+      required: [pod, level, keys]
+      properties:
+        pod: {type: integer, description: Chosen at random when the config was loaded.}
+        level: {type: integer, description: One key in 2 to this power is sampled.}
+        keys:
+          type: array
+          items:
+            type: object
+            required: [id, at, ttl, cost]
+            properties:
+              id: {type: integer, description: The key's first 48 bits.}
+              at: {type: number, description: "When its answer was last stored, in Unix seconds."}
+              ttl: {type: number}
+              cost: {type: [number, "null"]}
+
     Purged:
       type: object
       required: [reached]

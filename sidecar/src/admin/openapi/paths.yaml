@@ -46,6 +46,33 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Purged"}}}
         default: *refusal
 
+  /admin/cache/advice:
+    get:
+      operationId: getCacheAdvice
+      summary: What is costing this pod hits, how much, and what to change
+      responses: &findings
+        "200":
+          description: Estimates from a sample of the misses since the config was loaded.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Findings"}}}
+        default: *refusal
+    post:
+      operationId: compareCacheAdvice
+      summary: The same, and whether this pod and others repeat each other's misses
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
+      responses: *findings
+
+  /admin/cache/sample:
+    get:
+      operationId: getCacheSample
+      summary: A sample of this pod's misses, for another to compare with its own
+      responses:
+        "200":
+          description: It holds parts of keys, and no text.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sample"}}}
+        default: *refusal
+
   /admin/cache/overview:
     parameters: &filters
       - $ref: "#/components/parameters/days"

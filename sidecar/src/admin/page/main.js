@@ -1,5 +1,6 @@
 // Keeps the page fresh, and asks for the admin key when the sidecar wants it.
 
+import { loadAdvice } from "./advice.js";
 import { hasKey, Refusal, rememberKey } from "./api.js";
 import { loadStatus } from "./status.js";
 import { loadUsage } from "./usage.js";
@@ -23,9 +24,10 @@ async function refresh() {
   /** @type {string[]} */
   let problems = [];
   try {
-    const drawStatus = await loadStatus();
+    const [drawStatus, drawAdvice] = await Promise.all([loadStatus(), loadAdvice()]);
     if (turn !== latest) return;
     problems = drawStatus();
+    drawAdvice();
     open();
     const drawUsage = await loadUsage(Object.fromEntries(applied));
     if (turn !== latest) return;

@@ -43,7 +43,14 @@ pub async fn read(errand: &Errand<'_>, head: Parts, id: &str) -> Result<Response
     }
     if real != id {
         let (real, alias) = (real.to_owned(), id.to_owned());
-        let rename = move |event| rename_in(event, &real, &alias);
+        let ignored = loaded.config.spec.ignore_fields.clone();
+        let is_streamed = matches!(answer.body, Body::Events(_));
+        let rename = move |event| {
+            let event = rename_in(event, &real, &alias);
+            // The provider has the first caller's values. This request has none to put in their place.
+            let blanked = request.echoed_in(event.bytes(), is_streamed, &ignored);
+            blanked.map_or(event, Event::plain)
+        };
         answer.body = match answer.body {
             Body::Whole(whole) => Body::Whole(rename(whole)),
             Body::Events(events) => Body::Events(events.map_ok(rename).boxed()),

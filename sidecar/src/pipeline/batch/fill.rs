@@ -158,6 +158,9 @@ impl Filled {
             Ok(()) => report.record.key = Some(call.key),
             Err(reason) => report.record.not_stored = Some(reason.as_str()),
         }
+        if stored.is_ok() && self.reused.is_none() {
+            report.stored = Some(self.fresh.iter().map(|it| cachecar_exact::weight(it)).sum());
+        }
         report.record.reused = self.reused.map(|tokens| Reused {
             tokens: kept::input(tokens),
             cost: None,

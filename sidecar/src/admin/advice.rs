@@ -1,0 +1,34 @@
+//! `/admin/cache/advice`, and the sample with which pods are compared.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use bytes::Bytes;
+use cachecar_advice::{Findings, Sample};
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, parse};
+use crate::gateway::Gateway;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Comparison {
+    pub peers: Vec<Sample>,
+}
+
+pub async fn alone(State(gateway): State<Arc<Gateway>>) -> Result<Json<Findings>, Failure> {
+    Ok(Json(gateway.loaded()?.adviser.advise(Vec::new())))
+}
+
+pub async fn compared(
+    State(gateway): State<Arc<Gateway>>,
+    body: Bytes,
+) -> Result<Json<Findings>, Failure> {
+    let Comparison { peers } = parse(&body)?;
+    Ok(Json(gateway.loaded()?.adviser.advise(peers)))
+}
+
+pub async fn sample(State(gateway): State<Arc<Gateway>>) -> Result<Json<Sample>, Failure> {
+    Ok(Json(gateway.loaded()?.adviser.sample()))
+}
