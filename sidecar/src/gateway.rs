@@ -163,10 +163,9 @@ impl Gateway {
 
     /// Prices a call that has ended, and reports it to metrics and the usage ledger.
     pub fn account(&self, loaded: &Loaded, mut record: Record, span: &Span) {
-        let price = |tokens: &_| loaded.prices.cost(&record.provider, &record.model, tokens);
-        record.cost = price(&record.tokens);
+        record.cost = loaded.prices.of_record(&record);
         if let Some(reused) = &mut record.reused {
-            reused.cost = price(&reused.tokens);
+            reused.cost = (loaded.prices).cost(&record.provider, &record.model, &reused.tokens);
         }
         self.telemetry.record(&record, span);
         self.ledger.record(record);

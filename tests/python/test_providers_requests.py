@@ -234,8 +234,13 @@ def test_each_plan_fits_its_providers_types(sdk, stand_in):
     messages = [{"role": "system", "content": LONG}, *HELLO]
     assert sent(sdk, stand_in, "claude", messages=messages)["cache_control"] == EPHEMERAL
     assert "cachePoint" in sent(sdk, stand_in, "bedrock", messages=messages)["system"][1]
-    assert sent(sdk, stand_in, "gemini", messages=messages, tools=[TOOL])["cachedContent"]
-    assert sent(sdk, stand_in, "main", messages=messages)["prompt_cache_options"] == {"mode": "explicit"}
+    for number in range(16):
+        asked = [messages[0], {"role": "user", "content": f"Question {number}"}]
+        stand_in.script.append(Answer(is_cached=False))
+        gemini = sent(sdk, stand_in, "gemini", messages=asked, tools=[TOOL])
+        chat = sent(sdk, stand_in, "main", messages=asked)
+    assert gemini["cachedContent"]
+    assert chat["prompt_cache_options"] == {"mode": "explicit"}
     sdk.responses.with_raw_response.create(model="main", input=messages)
     assert stand_in.calls[-1].json["input"][0]["content"][0]["prompt_cache_breakpoint"] == {
         "mode": "explicit"

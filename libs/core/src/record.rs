@@ -42,6 +42,8 @@ pub struct Record {
     pub cost: Option<Cost>,
     /// What the cache gave of a request that still went to a provider for the rest.
     pub reused: Option<Reused>,
+    /// How long the provider keeps `tokens` in a cache object, which it bills by the hour.
+    pub stored_for: Option<Duration>,
     pub duration: Duration,
     pub first_chunk: Option<Duration>,
 }
@@ -69,6 +71,7 @@ impl Record {
             is_estimate: false,
             cost: None,
             reused: None,
+            stored_for: None,
             duration: Duration::ZERO,
             first_chunk: None,
         }

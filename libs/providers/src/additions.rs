@@ -65,7 +65,7 @@ impl Addition {
             let status = result
                 .as_ref()
                 .map_or(StatusCode::BAD_GATEWAY, |it| it.status);
-            target.upstream.objects.failed(key, status);
+            target.upstream.experience.objects.failed(key, status);
         }
     }
 }

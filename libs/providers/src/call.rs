@@ -72,6 +72,8 @@ impl<'a> Call<'a> {
             {
                 addition.withdraw(self.target, &result);
                 refused.push(*addition);
+                // The planner must hear that this try failed before it plans the next.
+                drop(outgoing);
                 outgoing = self.outgoing(prepared, &refused).await;
                 continue;
             }
@@ -87,6 +89,9 @@ impl<'a> Call<'a> {
             }
         };
         if result.as_ref().is_ok_and(|it| it.status.is_success()) {
+            if let Some(lesson) = outgoing.lesson {
+                lesson.answered(self.meter);
+            }
             for addition in refused {
                 self.upstream().unwelcome.add(self.target, addition);
             }

@@ -62,6 +62,7 @@ pub enum Attempt {
 
 impl Providers {
     /// A provider whose settings are those in `previous` keeps its connections and breakers.
+    /// One that only has the same name keeps what the planner has learnt.
     pub fn new(
         config: &Config,
         mut tls: rustls::ClientConfig,
@@ -76,14 +77,12 @@ impl Providers {
         let upstreams = config.spec.providers.iter().map(|provider| {
             let settings = Settings::new(config, provider, is_offline);
             let mut kept = previous.iter().flat_map(|previous| &previous.upstreams);
-            match kept.find(|upstream| upstream.settings == settings) {
-                Some(upstream) => upstream.clone(),
-                None => Arc::new(Upstream::new(
-                    settings,
-                    tls.clone(),
-                    books.clone(),
-                    answers.clone(),
-                )),
+            match kept.find(|upstream| *upstream.name == provider.name) {
+                Some(upstream) if upstream.settings == settings => upstream.clone(),
+                namesake => Arc::new(Upstream {
+                    experience: namesake.map(|it| it.experience.clone()).unwrap_or_default(),
+                    ..Upstream::new(settings, tls.clone(), books.clone(), answers.clone())
+                }),
             }
         });
         let upstreams: Vec<_> = upstreams.collect();

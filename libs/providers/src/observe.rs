@@ -37,6 +37,10 @@ pub enum Planned {
     Unsupported,
     TooShort,
     CallerDirective,
+    /// The provider keeps the conversation, so its prefixes can't be seen.
+    Continued,
+    /// No prefix is likely enough to come back.
+    NoGain,
     Failed,
     /// The provider refused the plan, and got the request without it.
     Withdrawn,

@@ -1,25 +1,46 @@
-//! The prompt-cache planner: asks each provider, in its own way, to cache a long stable prefix.
+//! The prompt-cache planner: asks a provider to cache the prefixes that are likely to come back,
+//! and no others.
+//!
+//! ```text
+//! body ─► Outline ─► Memory ─► a Prospect for each stop ─► choose ─► marks, or a Gemini object
+//!                      ▲                                                     │
+//!                      └───────── what the provider read and wrote ◄─────────┘
+//! ```
 //!
 //! A plan is a few edits to the body that one target gets. It is made after the response cache's
 //! key, so it is never part of that.
 
+mod choose;
 mod gemini;
+mod marks;
+mod memory;
 mod models;
+mod odds;
 mod openai;
+mod outline;
+#[cfg(test)]
+mod simulation;
+mod terms;
 
-use std::sync::LazyLock;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
-use cachecar_core::Key;
 use cachecar_core::json::{Edits, Node};
 use cachecar_crds::spec::providers::ProviderType;
-use cachecar_wire::{Conversation, Directive, Endpoint, Place, Prompt, Request, has_directive};
+use cachecar_wire::{Conversation, Endpoint, Request, has_directive};
+use foldhash::quality::RandomState;
 use http::HeaderMap;
+use parking_lot::Mutex;
 
-pub use gemini::Objects;
 pub use models::Support;
 
-use crate::Target;
+use self::memory::{Decision, Memory};
+use self::outline::{Outline, Sketch};
+use self::terms::{Manner, Terms};
+use crate::additions::Addition;
 use crate::observe::Planned;
+use crate::{Meter, Target, headers};
 
 const VARIABLE: &str = "PROVIDER_PROMPT_CACHE_PLANNER_ENABLED";
 
@@ -39,6 +60,15 @@ pub static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| {
     }
 });
 
+/// All that the planner has learnt of one provider. It outlives a change of config.
+#[derive(Default)]
+pub struct Experience {
+    hasher: RandomState,
+    memory: Mutex<Memory>,
+    chains: openai::Chains,
+    pub objects: gemini::Objects,
+}
+
 pub struct Planner<'a> {
     pub target: &'a Target,
     /// As the app sent it.
@@ -46,32 +76,36 @@ pub struct Planner<'a> {
     /// As the provider will get it.
     pub endpoint: Endpoint,
     pub body: Node<'a>,
-    /// See [`cachecar_wire::Notes`].
-    pub last_message_at: Option<usize>,
 }
 
-/// What was added to a request.
-pub enum Plan {
-    Directives,
-    /// A Gemini cached-content object, by its key in [`Objects`].
-    Object(Key),
+#[derive(Default)]
+pub struct Plan {
+    pub addition: Option<Addition>,
+    pub lesson: Option<Lesson>,
+}
+
+/// Teaches the planner how a request fared. Dropping it says that the request failed.
+pub struct Lesson {
+    experience: Arc<Experience>,
+    decision: Decision,
+    is_answered: bool,
 }
 
 impl<'a> Planner<'a> {
-    /// `headers` gives those of the call, for a provider that needs a request of its own.
-    pub async fn plan(
-        &self,
-        edits: &mut Edits<'a>,
-        headers: impl Fn() -> HeaderMap,
-    ) -> Option<Plan> {
+    /// `headers` gives those of the call.
+    pub async fn plan(&self, edits: &mut Edits<'a>, headers: impl Fn() -> HeaderMap) -> Plan {
         let upstream = &self.target.upstream;
         let is_on = *IS_ALLOWED && upstream.settings.prompt_cache.enabled();
-        let dialect = self.endpoint.conversation().filter(|_| is_on)?;
+        let Some(dialect) = self.endpoint.conversation().filter(|_| is_on) else {
+            return Plan::default();
+        };
         let plan = self.decide(dialect, edits, headers).await;
-        upstream
-            .metrics
-            .plan(plan.as_ref().map_or_else(|why| *why, |_| Planned::Planned));
-        plan.ok()
+        upstream.metrics.plan(match &plan {
+            Ok(plan) if plan.addition.is_some() => Planned::Planned,
+            Ok(_) => Planned::NoGain,
+            Err(why) => *why,
+        });
+        plan.unwrap_or_default()
     }
 
     async fn decide(
@@ -81,62 +115,110 @@ impl<'a> Planner<'a> {
         headers: impl Fn() -> HeaderMap,
     ) -> Result<Plan, Planned> {
         let support = Support::of(self.target).ok_or(Planned::Unsupported)?;
-        // All but the last message is what the next call is likely to start with too.
-        let stable = |it: Prompt<'_>| size(prefix(&it, it.turns.len().saturating_sub(1)));
-        let may_reach = support.is_reached_by(self.request.body.bytes().len());
-        if !may_reach || !support.is_reached_by(self.request.prompt().map_or(0, stable)) {
+        let chains = &self.experience().chains;
+        if self.request.settings().continues {
+            chains.note(self.scope(&headers()));
+            return Err(Planned::Continued);
+        }
+        if self.body.raw().len() < support.minimum() {
             return Err(Planned::TooShort);
         }
         if has_directive(self.request.fields()) {
             return Err(Planned::CallerDirective);
         }
-        match self.target.upstream.kind() {
-            ProviderType::OpenAi => openai::plan(self.target, dialect, self.body, support, edits),
-            ProviderType::Anthropic => _ = dialect.direct(self.body, Directive::Automatic, edits),
-            ProviderType::Bedrock => self
-                .add_cache_point(dialect, edits)
-                .ok_or(Planned::TooShort)?,
-            ProviderType::Gemini => {
-                let planned = gemini::plan(
-                    self.target,
-                    self.request,
-                    self.body,
-                    support,
-                    headers(),
-                    edits,
-                );
-                return Box::pin(planned).await.map(Plan::Object);
-            }
-            ProviderType::SystemOne => return Err(Planned::Unsupported),
+        let headers = headers();
+        let scope = self.scope(&headers);
+        if self.request.settings().is_stored && chains.has(scope) {
+            return Err(Planned::Continued);
         }
-        Ok(Plan::Directives)
-    }
 
-    /// After the last block that precedes the app's last message.
-    fn add_cache_point(&self, dialect: &dyn Conversation, edits: &mut Edits<'a>) -> Option<()> {
+        let (hasher, minimum) = (&self.experience().hasher, support.minimum());
+        let terms = support.terms(self.endpoint);
+        if let Some(terms) = terms.filter(|it| it.manner == Manner::Objects) {
+            let (outline, cuts) = gemini::outline(self.body, Sketch::new(hasher, scope, minimum));
+            let lesson = self.consult(outline, &terms)?;
+            let mut addition = None;
+            if let Some(&(stop, _)) = lesson.decision.choice.marks.first() {
+                let object = Box::pin(gemini::refer(self, cuts[stop], headers, edits)).await?;
+                addition = Some(Addition::CacheObject(object));
+            }
+            let lesson = Some(lesson);
+            return Ok(Plan { addition, lesson });
+        }
+
         let prompt = dialect.read(self.body);
-        let (last, earlier) = prompt.turns.split_last()?;
-        let place = match (self.last_message_at, earlier.last()) {
-            (Some(index), _) => Place::Block(last, last.blocks.get(index - 1)?),
-            (None, Some(turn)) => Place::Block(turn, turn.blocks.last()?),
-            // Nova takes no cache point among tools.
-            _ => Place::Tool(
-                prompt
-                    .tools
-                    .last()
-                    .filter(|_| self.target.model().contains("claude"))?,
-            ),
-        };
-        dialect.mark(place, edits).then_some(())
+        let mut plan = Plan::default();
+        if let Some(terms) = terms {
+            let sketch = Sketch::new(hasher, scope, minimum);
+            let (outline, positions) = marks::outline(dialect, &prompt, support, &terms, sketch);
+            let lesson = self.consult(outline, &terms)?;
+            let choice = &lesson.decision.choice;
+            marks::apply(dialect, self.body, choice, &positions, edits);
+            plan.addition = (!choice.marks.is_empty()).then_some(Addition::CacheDirectives);
+            plan.lesson = Some(lesson);
+        }
+        if self.target.upstream.kind() == ProviderType::OpenAi {
+            let has_key = openai::set_key(self, dialect, &prompt, minimum, edits);
+            if !has_key && plan.lesson.is_none() {
+                return Err(Planned::TooShort);
+            }
+            plan.addition = Some(Addition::CacheDirectives);
+        }
+        Ok(plan)
+    }
+
+    fn consult(&self, outline: Outline, terms: &Terms) -> Result<Lesson, Planned> {
+        if outline.stops.is_empty() {
+            return Err(Planned::TooShort);
+        }
+        let mut memory = self.experience().memory.lock();
+        Ok(Lesson {
+            decision: memory.decide(outline, terms, Instant::now()),
+            experience: self.experience().clone(),
+            is_answered: false,
+        })
+    }
+
+    /// Requests of different scopes share nothing at the provider, and teach each other nothing.
+    fn scope(&self, headers: &HeaderMap) -> u64 {
+        let upstream = &self.target.upstream;
+        let mut hasher = self.experience().hasher.build_hasher();
+        (
+            &upstream.base_url,
+            self.endpoint.path(),
+            self.target.model(),
+        )
+            .hash(&mut hasher);
+        let (credentials, accounts) = (
+            upstream.api().credential_headers(),
+            upstream.api().account_headers(),
+        );
+        let caller = headers::named(headers, &credentials).chain(headers::named(headers, accounts));
+        caller.for_each(|header| header.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn experience(&self) -> &'a Arc<Experience> {
+        &self.target.upstream.experience
     }
 }
 
-/// The tools, and this many turns.
-fn prefix<'a>(prompt: &Prompt<'a>, turns: usize) -> impl Iterator<Item = Node<'a>> {
-    let turns = prompt.turns.iter().take(turns).map(|it| it.node);
-    prompt.tools.iter().map(|it| it.node).chain(turns)
+impl Lesson {
+    /// The provider has begun a successful answer, whose usage `meter` will read.
+    pub fn answered(mut self, meter: &Meter) {
+        self.is_answered = true;
+        self.experience.memory.lock().answered(&self.decision);
+        meter.when_billed(move |tokens| {
+            let lesson = &self;
+            (lesson.experience.memory.lock()).billed(&lesson.decision, tokens);
+        });
+    }
 }
 
-fn size<'a>(nodes: impl IntoIterator<Item = Node<'a>>) -> usize {
-    nodes.into_iter().map(|node| node.raw().len()).sum()
+impl Drop for Lesson {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.experience.memory.lock().failed(&self.decision);
+        }
+    }
 }

@@ -15,7 +15,7 @@ use crate::breakers::Breakers;
 use crate::door::{Books, Door};
 use crate::headers;
 use crate::observe::Metrics;
-use crate::plan::Objects;
+use crate::plan::Experience;
 
 /// All that an [`Upstream`] is built from.
 #[derive(PartialEq)]
@@ -59,7 +59,7 @@ pub struct Upstream {
     pub door: Door,
     pub breakers: Breakers,
     pub unwelcome: Unwelcome,
-    pub objects: Objects,
+    pub experience: Arc<Experience>,
     pub metrics: Metrics,
 }
 
@@ -108,7 +108,7 @@ impl Upstream {
             door: Door::new(tls, connect, books, answers),
             breakers: Breakers::new(settings.failover.breaker.unwrap_or_default()),
             unwelcome: Unwelcome::default(),
-            objects: Objects::default(),
+            experience: Arc::default(),
             metrics: Metrics::new(&name),
             name,
             settings,

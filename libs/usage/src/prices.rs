@@ -1,6 +1,7 @@
 //! What tokens cost, by `spec.prices` or else by the catalogue.
 
 mod catalogue;
+mod storage;
 mod tariff;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,7 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use cachecar_core::{Cost, Tokens};
+use cachecar_core::{Cost, Record, Tokens};
 use cachecar_crds::spec::CacheConfigSpec;
 use cachecar_crds::spec::providers::Provider;
 use cachecar_crds::spec::usage::{Price, Pricing};
@@ -54,6 +55,13 @@ impl Prices {
                 .map(|it| (it.name.clone(), (it.clone(), RwLock::default())))
                 .collect(),
         }
+    }
+
+    /// Its tokens, and their storage.
+    pub fn of_record(&self, record: &Record) -> Option<Cost> {
+        let mut cost = self.cost(&record.provider, &record.model, &record.tokens)?;
+        cost.input += storage::cost(record, &cost);
+        Some(cost)
     }
 
     /// `None` if the model has no price.

@@ -46,6 +46,7 @@ pub fn record(user_path: &str) -> Record {
             ..Cost::default()
         }),
         reused: None,
+        stored_for: None,
         duration: Duration::from_millis(3),
         first_chunk: None,
     }

@@ -18,7 +18,7 @@ use crate::framing::Framing;
 use crate::meaning::{Meaning, Member, has_signature};
 use crate::request::require;
 use crate::{Api, Conversation, Dialect, Directive, Endpoint, Event, Piece, Place, Prompt};
-use crate::{Reliance, Request, Settings, Streaming, marks, prompt, system};
+use crate::{Life, Reliance, Request, Settings, Streaming, marks, prompt, system};
 
 pub const ENDPOINT: Endpoint = Endpoint {
     dialect: &Chat,
@@ -121,9 +121,12 @@ impl Conversation for Chat {
         system::remove(fields, "messages", None, edits);
     }
 
-    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool {
-        let part = place.innermost();
-        part.is_some_and(|part| marks::set_breakpoint(part, "text", edits))
+    fn takes_mark(&self, place: Place<'_, '_>) -> bool {
+        marks::takes_breakpoint(place)
+    }
+
+    fn mark<'a>(&self, place: Place<'_, 'a>, life: Life, edits: &mut Edits<'a>) {
+        marks::set_breakpoint(place, "text", life, edits);
     }
 
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool {

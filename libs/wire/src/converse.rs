@@ -16,8 +16,8 @@ use crate::encode::{Draft, Step};
 use crate::framing::{Framing, amazon_frame};
 use crate::meaning::{Meaning, Member, has_signature};
 use crate::request::require;
-use crate::{Api, Content, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt};
-use crate::{Reliance, Settings, Streaming, prompt, system};
+use crate::{Api, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt};
+use crate::{Life, Reliance, Settings, Streaming, prompt, system};
 
 pub const ENDPOINT: Endpoint = Endpoint {
     dialect: &Converse,
@@ -113,14 +113,16 @@ impl Conversation for Converse {
         system::remove(fields, "messages", Some("system"), edits);
     }
 
-    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool {
-        let node = match place {
-            Place::Tool(tool) => tool.node,
-            Place::Block(_, block) if matches!(block.content, Content::Thinking) => return false,
-            Place::Block(_, block) => block.node,
+    fn takes_mark(&self, place: Place<'_, '_>) -> bool {
+        !place.is_thinking()
+    }
+
+    fn mark<'a>(&self, place: Place<'_, 'a>, life: Life, edits: &mut Edits<'a>) {
+        let point = match life {
+            Life::Short => r#",{"cachePoint":{"type":"default"}}"#,
+            Life::Long => r#",{"cachePoint":{"type":"default","ttl":"1h"}}"#,
         };
-        edits.wrap(node, "", r#",{"cachePoint":{"type":"default"}}"#);
-        true
+        edits.wrap(place.node(), "", point);
     }
 
     fn direct<'a>(&self, _: Node<'a>, _: Directive<'_>, _: &mut Edits<'a>) -> bool {

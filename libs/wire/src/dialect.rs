@@ -10,7 +10,7 @@ use crate::decode::Reading;
 use crate::encode::{Draft, Step};
 use crate::framing::Framing;
 use crate::meaning::{Meaning, Member};
-use crate::{Api, Directive, Event, Place, Prompt, Reliance, Settings};
+use crate::{Api, Directive, Event, Life, Place, Prompt, Reliance, Settings};
 use crate::{chat, converse, embeddings, gemini, messages, responses, system_one};
 
 pub(crate) static DIALECTS: [&dyn Dialect; 7] = [
@@ -69,8 +69,10 @@ pub trait Conversation: Dialect {
 
     fn remove_system<'a>(&self, fields: Node<'a>, edits: &mut Edits<'a>);
 
-    /// Asks the provider to cache the prompt up to `place`. False if no mark can go there.
-    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool;
+    fn takes_mark(&self, place: Place<'_, '_>) -> bool;
+
+    /// Asks the provider to cache the prompt up to a place that takes a mark.
+    fn mark<'a>(&self, place: Place<'_, 'a>, life: Life, edits: &mut Edits<'a>);
 
     /// Gives the provider's prompt cache an order for the whole request. False if it takes none.
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool;

@@ -18,7 +18,7 @@ use crate::framing::Framing;
 use crate::meaning::{Meaning, Member};
 use crate::request::require;
 use crate::{Api, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt, Reliance};
-use crate::{Settings, Streaming, prompt, system};
+use crate::{Life, Settings, Streaming, prompt, system};
 
 pub const ENDPOINT: Endpoint = Endpoint {
     dialect: &Gemini,
@@ -121,9 +121,11 @@ impl Conversation for Gemini {
     }
 
     /// Gemini caches by objects instead: see [`cache`].
-    fn mark<'a>(&self, _: Place<'_, 'a>, _: &mut Edits<'a>) -> bool {
+    fn takes_mark(&self, _: Place<'_, '_>) -> bool {
         false
     }
+
+    fn mark<'a>(&self, _: Place<'_, 'a>, _: Life, _: &mut Edits<'a>) {}
 
     fn direct<'a>(&self, _: Node<'a>, _: Directive<'_>, _: &mut Edits<'a>) -> bool {
         false

@@ -58,7 +58,7 @@ pub use event::{Delta, Event, Finish, Part, PartKind, Piece};
 pub use failure::Failure;
 pub use framing::FramingError;
 pub use labels::is_label;
-pub use marks::{Directive, Place, has_directive};
+pub use marks::{Directive, Life, Place, has_directive};
 pub use models::Models;
 pub use other_routes::{NamedModel, OtherRoute, StoredAction, relink};
 pub use prompt::{Block, Content, Format, Prompt, Role, Settings, Tool, Turn};

@@ -2,7 +2,7 @@
 
 use cachecar_core::json::{Edits, Kind, Node, quote};
 
-use crate::{Block, Tool, Turn};
+use crate::{Block, Content, Role, Tool, Turn};
 
 /// The end of a prefix.
 #[derive(Clone, Copy)]
@@ -11,10 +11,19 @@ pub enum Place<'p, 'a> {
     Block(&'p Turn<'a>, &'p Block<'a>),
 }
 
+/// How long a provider keeps an entry after its last use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Life {
+    /// Its default: 5 minutes at Anthropic and Bedrock, and 30 at OpenAI.
+    Short,
+    /// An hour at Anthropic and Bedrock, and 12 in OpenAI's Responses.
+    Long,
+}
+
 #[derive(Clone, Copy)]
 pub enum Directive<'d> {
     /// Mark the last block.
-    Automatic,
+    Automatic(Life),
     /// Send requests with this key to the same machines.
     Key(&'d str),
     /// Cache at this request's marks, and nowhere else.
@@ -61,17 +70,29 @@ pub fn set_on_part<'a>(part: Node<'a>, kind: &str, member: (&str, &str), edits: 
 
 const EXPLICIT: &str = r#"{"mode":"explicit"}"#;
 
+/// Only the parts of input messages do: not `instructions`, nor what the model wrote.
+pub fn takes_breakpoint(place: Place<'_, '_>) -> bool {
+    let is_input = matches!(place, Place::Block(turn, _)
+        if turn.role != Role::Assistant && turn.node.kind() == Kind::Object);
+    let takes_one = |part: Node<'_>| {
+        part.kind() == Kind::String
+            || matches!(
+                &*part.text("type").unwrap_or_default(),
+                "text" | "image_url" | "file" | "input_text" | "input_image" | "input_file"
+            )
+    };
+    is_input && place.innermost().is_some_and(takes_one)
+}
+
 /// OpenAI's mark, in both of its dialects. `text` is the dialect's type for a part of text.
-pub fn set_breakpoint<'a>(part: Node<'a>, text: &str, edits: &mut Edits<'a>) -> bool {
-    let takes_one = part.kind() == Kind::String
-        || matches!(
-            &*part.text("type").unwrap_or_default(),
-            "text" | "image_url" | "file" | "input_text" | "input_image" | "input_file"
-        );
-    if takes_one {
-        set_on_part(part, text, ("prompt_cache_breakpoint", EXPLICIT), edits);
+pub fn set_breakpoint<'a>(place: Place<'_, 'a>, text: &str, life: Life, edits: &mut Edits<'a>) {
+    let mark = match life {
+        Life::Short => EXPLICIT,
+        Life::Long => r#"{"mode":"explicit","ttl":"12h"}"#,
+    };
+    if let Some(part) = place.innermost() {
+        set_on_part(part, text, ("prompt_cache_breakpoint", mark), edits);
     }
-    takes_one
 }
 
 /// OpenAI's orders, in both of its dialects.
@@ -79,18 +100,33 @@ pub fn direct_openai<'a>(fields: Node<'a>, order: Directive<'_>, edits: &mut Edi
     match order {
         Directive::Key(key) => edits.set(fields, "prompt_cache_key", &quote(key)),
         Directive::Explicit => edits.set(fields, "prompt_cache_options", EXPLICIT),
-        Directive::Automatic => return false,
+        // It is the default.
+        Directive::Automatic(Life::Short) => {}
+        Directive::Automatic(Life::Long) => {
+            edits.set(fields, "prompt_cache_options", r#"{"ttl":"12h"}"#)
+        }
     }
     true
 }
 
 impl<'a> Place<'_, 'a> {
+    pub(crate) fn node(self) -> Node<'a> {
+        match self {
+            Self::Tool(tool) => tool.node,
+            Self::Block(_, block) => block.node,
+        }
+    }
+
+    pub(crate) fn is_thinking(self) -> bool {
+        matches!(self, Self::Block(_, block) if matches!(block.content, Content::Thinking))
+    }
+
     /// The block that takes a mark for this place: for a tool's result, the last one inside it.
-    pub(crate) fn innermost(self) -> Option<Node<'a>> {
+    fn innermost(self) -> Option<Node<'a>> {
         match self {
             Self::Tool(_) => None,
             Self::Block(_, block) => match &block.content {
-                crate::Content::Result { blocks, .. } => blocks.last().map(|it| it.node),
+                Content::Result { blocks, .. } => blocks.last().map(|it| it.node),
                 _ => Some(block.node),
             },
         }

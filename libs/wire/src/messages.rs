@@ -19,15 +19,13 @@ use crate::encode::{Draft, Step};
 use crate::framing::Framing;
 use crate::meaning::{Meaning, Member, has_signature};
 use crate::request::require;
-use crate::{Api, Content, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt};
-use crate::{Reliance, Settings, Streaming, marks, prompt, system};
+use crate::{Api, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt};
+use crate::{Life, Reliance, Settings, Streaming, marks, prompt, system};
 
 pub const ENDPOINT: Endpoint = Endpoint {
     dialect: &Messages,
     path: "/v1/messages",
 };
-
-const MARK: &str = r#"{"type":"ephemeral"}"#;
 
 pub(crate) struct Messages;
 
@@ -100,22 +98,20 @@ impl Conversation for Messages {
         system::remove(fields, "messages", Some("system"), edits);
     }
 
-    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool {
-        let node = match place {
-            Place::Tool(tool) => tool.node,
-            Place::Block(_, block) if matches!(block.content, Content::Thinking) => return false,
-            Place::Block(_, block) => block.node,
-        };
-        marks::set_on_part(node, "text", ("cache_control", MARK), edits);
-        true
+    fn takes_mark(&self, place: Place<'_, '_>) -> bool {
+        !place.is_thinking()
+    }
+
+    fn mark<'a>(&self, place: Place<'_, 'a>, life: Life, edits: &mut Edits<'a>) {
+        marks::set_on_part(place.node(), "text", ("cache_control", mark(life)), edits);
     }
 
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool {
-        let takes_it = matches!(order, Directive::Automatic);
-        if takes_it {
-            edits.set(fields, "cache_control", MARK);
-        }
-        takes_it
+        let Directive::Automatic(life) = order else {
+            return false;
+        };
+        edits.set(fields, "cache_control", mark(life));
+        true
     }
 
     fn streaming(&self) -> Streaming {
@@ -160,4 +156,11 @@ pub(crate) fn error_body(error: &ApiError) -> Value {
         _ => "invalid_request_error",
     };
     json!({"type": "error", "error": {"type": kind, "message": error.message, "code": error.code}})
+}
+
+fn mark(life: Life) -> &'static str {
+    match life {
+        Life::Short => r#"{"type":"ephemeral"}"#,
+        Life::Long => r#"{"type":"ephemeral","ttl":"1h"}"#,
+    }
 }

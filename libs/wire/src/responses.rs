@@ -19,7 +19,7 @@ use crate::framing::Framing;
 use crate::meaning::{Meaning, Member, has_signature};
 use crate::request::require;
 use crate::{Api, Conversation, Dialect, Directive, Endpoint, Event, Place, Prompt, Reliance};
-use crate::{Role, Settings, Streaming, chat, marks, prompt, system};
+use crate::{Life, Settings, Streaming, chat, marks, prompt, system};
 
 pub const ENDPOINT: Endpoint = Endpoint {
     dialect: &Responses,
@@ -107,12 +107,12 @@ impl Conversation for Responses {
         system::remove(fields, "input", Some("instructions"), edits);
     }
 
-    fn mark<'a>(&self, place: Place<'_, 'a>, edits: &mut Edits<'a>) -> bool {
-        // Only the parts of input items take one: not `instructions`, nor what the model wrote.
-        let is_input = matches!(place, Place::Block(turn, _)
-            if turn.role != Role::Assistant && turn.node.kind() == Kind::Object);
-        let part = place.innermost().filter(|_| is_input);
-        part.is_some_and(|part| marks::set_breakpoint(part, "input_text", edits))
+    fn takes_mark(&self, place: Place<'_, '_>) -> bool {
+        marks::takes_breakpoint(place)
+    }
+
+    fn mark<'a>(&self, place: Place<'_, 'a>, life: Life, edits: &mut Edits<'a>) {
+        marks::set_breakpoint(place, "input_text", life, edits);
     }
 
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool {

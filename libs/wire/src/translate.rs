@@ -47,8 +47,6 @@ pub struct Translated {
 pub struct Notes {
     /// The names of the hints that have no place at this provider.
     pub left_out: BTreeSet<String>,
-    /// Where the app's last message starts within the last turn, if it was joined to others.
-    pub last_message_at: Option<usize>,
 }
 
 /// A prompt in which every part has a meaning outside its own dialect.

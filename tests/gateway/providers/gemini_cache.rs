@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{conversation, refusal, tokens};
 
 const CREATE: &str = "/v1beta/cachedContents";
+const WARMING: usize = 5;
 const LOST: &str = "CachedContent not found (or permission denied)";
 
 struct Gemini {
@@ -19,14 +20,23 @@ struct Gemini {
 
 /// An object is named for the number of the call that made it.
 fn reply(call: &Call) -> Reply {
-    let candidate = json!({"content": {"parts": [{"text": "fine"}]}, "finishReason": "STOP"});
+    let name = format!("cachedContents/{}", call.number);
     match &*call.path {
         CREATE => Reply::json(
             200,
-            json!({"name": format!("cachedContents/{}", call.number)}),
+            json!({"name": name, "usageMetadata": {"totalTokenCount": 1_200_000}}),
         ),
-        _ => Reply::json(200, json!({"candidates": [candidate]})),
+        _ => answer(0),
     }
+}
+
+fn answer(cached: u64) -> Reply {
+    let candidate = json!({"content": {"parts": [{"text": "fine"}]}, "finishReason": "STOP"});
+    let usage = json!({"promptTokenCount": 2100, "cachedContentTokenCount": cached});
+    Reply::json(
+        200,
+        json!({"candidates": [candidate], "usageMetadata": usage}),
+    )
 }
 
 impl Gemini {
@@ -42,6 +52,17 @@ models: [{{name: g, targets: [{{provider: google, model: gemini-2.5-flash}}]}}]"
             gateway: Gateway::start(&manifest).await,
             provider,
         }
+    }
+
+    /// One more use of the system prompt, which the free cache keeps missing, will buy an object.
+    async fn warm() -> Self {
+        let gemini = Self::start().await;
+        for number in 0..WARMING {
+            gemini.ask("key", &[("user", &number.to_string())]).await;
+        }
+        assert_eq!(gemini.history(), ["plain"; WARMING]);
+        gemini.provider.forget_calls();
+        gemini
     }
 
     /// These turns after a long system prompt.
@@ -70,14 +91,32 @@ fn turn(role: &str, text: &str) -> Value {
 }
 
 #[tokio::test]
-async fn the_prefix_moves_into_an_object_and_only_the_rest_is_sent() {
+async fn no_object_is_bought_while_the_free_cache_does_the_work() {
     let gemini = Gemini::start().await;
-    gemini
-        .ask(
-            "key",
-            &[("user", "one"), ("assistant", "1"), ("user", "two")],
-        )
-        .await;
+    gemini.provider.always(|_| answer(2048));
+    for number in 0..20 {
+        gemini.ask("key", &[("user", &number.to_string())]).await;
+    }
+    assert_eq!(gemini.history(), ["plain"; 20]);
+}
+
+#[tokio::test]
+async fn the_prefix_moves_into_an_object_that_never_ends_on_the_models_turn() {
+    let gemini = Gemini::start().await;
+    let essay = tokens(2100);
+    for number in 0..20 {
+        gemini.provider.forget_calls();
+        let question = number.to_string();
+        gemini
+            .ask(
+                "key",
+                &[("user", &essay), ("assistant", "1"), ("user", &question)],
+            )
+            .await;
+        if gemini.provider.count() > 1 {
+            break;
+        }
+    }
     let [create, generate] = &gemini.provider.calls()[..] else {
         panic!("{:?}", gemini.history());
     };
@@ -85,23 +124,30 @@ async fn the_prefix_moves_into_an_object_and_only_the_rest_is_sent() {
         "model": "models/gemini-2.5-flash",
         "ttl": "300s",
         "systemInstruction": {"parts": [{"text": tokens(2100)}]},
-        "contents": [turn("user", "one"), turn("model", "1")],
+        "contents": [turn("user", &essay)],
     });
     assert_eq!(
         (create.json(), create.header("x-goog-api-key")),
         (object, Some("key"))
     );
-    let rest = json!({
-        "contents": [turn("user", "two")],
-        "generationConfig": {"maxOutputTokens": 100},
-        "cachedContent": "cachedContents/1",
-    });
-    assert_eq!(generate.json(), rest);
+    let rest = generate.json();
+    assert_eq!(rest["contents"][0], turn("model", "1"));
+    assert_eq!(rest["contents"].as_array().unwrap().len(), 2);
+    assert!(rest["cachedContent"].is_string() && rest.get("systemInstruction").is_none());
+}
+
+#[tokio::test]
+async fn an_objects_storage_is_part_of_its_cost() {
+    let gemini = Gemini::warm().await;
+    gemini.ask("key", &[("user", "a")]).await;
+    let summary = gemini.gateway.ops_get("/admin/usage/summary").await.json();
+    // 1.2 million tokens, at 0.30 dollars a million and 1 dollar an hour for five minutes.
+    assert_eq!(summary["own_call_cost"], json!(0.46));
 }
 
 #[tokio::test]
 async fn concurrent_requests_share_one_object_even_if_the_first_leaves() {
-    let gemini = Gemini::start().await;
+    let gemini = Gemini::warm().await;
     let gate = Gate::default();
     gemini
         .provider
@@ -124,41 +170,17 @@ async fn concurrent_requests_share_one_object_even_if_the_first_leaves() {
 }
 
 #[tokio::test]
-async fn another_credential_gets_its_own_object() {
-    let gemini = Gemini::start().await;
-    for (key, text) in [("mine", "a"), ("yours", "b"), ("mine", "c")] {
+async fn another_credential_does_not_get_the_object() {
+    let gemini = Gemini::warm().await;
+    for (key, text) in [("key", "a"), ("yours", "b"), ("key", "c")] {
         gemini.ask(key, &[("user", text)]).await;
     }
-    assert_eq!(gemini.history(), ["create", "1", "create", "3", "1"]);
-}
-
-#[tokio::test]
-async fn a_conversation_keeps_its_object_until_it_has_grown_by_the_minimum() {
-    let gemini = Gemini::start().await;
-    let essay = tokens(2100);
-    let turns = [
-        ("user", "one"),
-        ("assistant", "1"),
-        ("user", "two"),
-        ("assistant", &essay),
-        ("user", "three"),
-    ];
-    for (count, sent) in [(1, 1), (3, 3), (5, 1)] {
-        gemini.ask("key", &turns[..count]).await;
-        assert_eq!(
-            gemini.provider.last_call().json()["contents"]
-                .as_array()
-                .unwrap()
-                .len(),
-            sent
-        );
-    }
-    assert_eq!(gemini.history(), ["create", "1", "1", "create", "4"]);
+    assert_eq!(gemini.history(), ["create", "1", "plain", "1"]);
 }
 
 #[tokio::test]
 async fn when_creating_fails_requests_go_plain_and_do_not_keep_trying() {
-    let gemini = Gemini::start().await;
+    let gemini = Gemini::warm().await;
     gemini
         .provider
         .script([refusal(400, "Cached content is too small")]);
@@ -170,7 +192,7 @@ async fn when_creating_fails_requests_go_plain_and_do_not_keep_trying() {
 
 #[tokio::test]
 async fn when_using_fails_the_request_goes_plain_and_a_lost_object_is_replaced() {
-    let gemini = Gemini::start().await;
+    let gemini = Gemini::warm().await;
     gemini.ask("key", &[("user", "a")]).await;
     gemini.provider.script([refusal(403, LOST)]);
     for text in ["b", "c"] {
@@ -184,7 +206,7 @@ async fn when_using_fails_the_request_goes_plain_and_a_lost_object_is_replaced()
 
 #[tokio::test]
 async fn an_object_that_never_worked_is_not_made_again_at_once() {
-    let gemini = Gemini::start().await;
+    let gemini = Gemini::warm().await;
     gemini
         .provider
         .always(|call| match call.json().get("cachedContent") {

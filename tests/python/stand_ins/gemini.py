@@ -34,6 +34,7 @@ class Create(Prompt):
 def create(call: Call) -> Reply:
     request = Create.model_validate_json(call.body)
     assert call.headers["x-goog-api-key"] and request.model.startswith("models/")
+    assert not request.contents or request.contents[-1].role == "user", "ends on the model's turn"
     created = {"name": "cachedContents/one", "model": request.model}
     types.CachedContent.model_validate(created)
     return Reply.json(200, created)
@@ -69,15 +70,15 @@ def reply(call: Call, answer: Answer) -> Reply:
         parts.append({"functionCall": {"name": name, "args": arguments}, **signature})
     stop = answer.stop or "STOP"
     if "alt=sse" not in call.path:
-        return Reply.json(200, _response(parts, stop))
+        return Reply.json(200, _response(parts, stop, answer.is_cached))
     events = [*(_response([part], None) for part in parts), _response([{"text": ""}], stop)]
     frames = [f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n".encode() for event in events]
     return Reply.stream(answer, "text/event-stream", frames, json.dumps(error, indent=2).encode())
 
 
-def _response(parts: list[Json], stop: str | None) -> Json:
+def _response(parts: list[Json], stop: str | None, is_cached: bool = True) -> Json:
     candidate: Json = {"content": {"role": "model", "parts": parts}}
-    usage = {"promptTokenCount": UNCACHED + CACHE_READ, "cachedContentTokenCount": CACHE_READ}
+    usage = {"promptTokenCount": UNCACHED + CACHE_READ, "cachedContentTokenCount": CACHE_READ * is_cached}
     if stop:
         candidate["finishReason"] = types.FinishReason[stop].value
         usage |= {"candidatesTokenCount": OUTPUT - THOUGHTS, "thoughtsTokenCount": THOUGHTS}

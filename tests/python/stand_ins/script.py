@@ -30,6 +30,8 @@ class Answer:
     # The provider's own word. Omitted: its word for a good ending.
     stop: str | None = None
     status: int = 200
+    # Whether Gemini reports a read from its cache.
+    is_cached: bool = True
     # A stream reports an error, or just stops, after this many events.
     error_after: int | None = None
     cut_after: int | None = None

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Uri};
 use super::Call;
 use crate::additions::Addition;
 use crate::headers;
-use crate::plan::{Plan, Planner, Support};
+use crate::plan::{Lesson, Plan, Planner, Support};
 
 /// The request in the provider's own dialect.
 pub struct Prepared<'a> {
@@ -28,6 +28,7 @@ pub struct Prepared<'a> {
 pub struct Outgoing {
     pub body: Bytes,
     pub additions: Vec<Addition>,
+    pub lesson: Option<Lesson>,
 }
 
 impl Prepared<'_> {
@@ -115,23 +116,21 @@ impl<'a> Call<'a> {
         let lost_object = refused
             .iter()
             .any(|it| matches!(it, Addition::CacheObject(_)));
+        let mut plan = Plan::default();
         if self.is_own_path() && !lost_object && !is_refused(Addition::CacheDirectives) {
             let planner = Planner {
                 target,
                 request,
                 endpoint: prepared.endpoint,
                 body: prepared.body.root(),
-                last_message_at: prepared.notes.last_message_at,
             };
-            let plan = planner.plan(&mut edits, || self.headers(prepared)).await;
-            additions.extend(plan.map(|plan| match plan {
-                Plan::Directives => Addition::CacheDirectives,
-                Plan::Object(key) => Addition::CacheObject(key),
-            }));
+            plan = planner.plan(&mut edits, || self.headers(prepared)).await;
         }
+        additions.extend(plan.addition);
         Outgoing {
             body: edits.into_bytes(),
             additions,
+            lesson: plan.lesson,
         }
     }
 

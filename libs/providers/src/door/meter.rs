@@ -27,6 +27,7 @@ struct Reading {
     estimate: u64,
     side: Vec<(String, Tokens)>,
     pulse: Pulse,
+    when_billed: Option<Box<dyn FnOnce(Tokens) + Send>>,
 }
 
 /// How many signs of life the providers have given.
@@ -64,6 +65,13 @@ impl Meter {
         read(&self.0.lock().summary)
     }
 
+    /// Tells `listener` the provider's own count of tokens, if the answer ends with one.
+    pub(crate) fn when_billed(&self, listener: impl FnOnce(Tokens) + Send + 'static) {
+        let mut reading = self.0.lock();
+        reading.when_billed = Some(Box::new(listener));
+        reading.tell_if_billed();
+    }
+
     /// A new try. One that failed before any output is taken to have been free.
     pub(super) fn begin(&self, estimate: u64) {
         let mut reading = self.0.lock();
@@ -78,6 +86,7 @@ impl Meter {
     pub(super) fn read(&self, event: &Event) {
         let mut reading = self.0.lock();
         reading.summary.read(event);
+        reading.tell_if_billed();
         reading.pulse.events += 1;
         reading.pulse.keep_alives += u64::from(event.is_keep_alive());
         let side = event.pieces.iter().filter_map(|piece| match piece {
@@ -93,6 +102,14 @@ impl Meter {
 }
 
 impl Reading {
+    fn tell_if_billed(&mut self) {
+        if let Some(tokens) = self.summary.tokens.filter(|_| self.summary.is_closed)
+            && let Some(listener) = self.when_billed.take()
+        {
+            listener(tokens);
+        }
+    }
+
     /// And whether they are an estimate.
     fn tokens(&self) -> (Tokens, bool) {
         let summary = &self.summary;

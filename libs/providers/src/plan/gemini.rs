@@ -8,21 +8,22 @@ use bytes::Bytes;
 use cachecar_core::json::{Edits, Node};
 use cachecar_core::{Key, KeyHasher, Purpose, Tokens};
 use cachecar_wire::gemini::cache;
-use cachecar_wire::{Api, Event, Request};
+use cachecar_wire::{Api, Event, Role};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Support, size};
+use super::Planner;
+use super::memory::MARGIN;
+use super::outline::{Outline, Sketch};
+use super::terms::Terms;
 use crate::door::Tab;
 use crate::observe::Planned;
 use crate::{Target, open_tab};
 
-const TTL: Duration = Duration::from_mins(5);
-/// An object is retired this much early, so that it can't expire under a request.
-const MARGIN: Duration = Duration::from_secs(15);
+const TTL: Duration = Terms::GEMINI.short.lasts;
 /// The longest that requests wait for an object, and how long a failure is remembered.
 const PATIENCE: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_secs(30);
@@ -61,96 +62,86 @@ impl Object {
     }
 }
 
-/// One way to cut a request: the head and this many turns go into an object.
-#[derive(Clone, Copy)]
-struct Cut {
-    turns: usize,
-    size: usize,
-    key: Key,
+/// The place of a stop is how many turns its object holds beside the head.
+pub fn outline(body: Node<'_>, mut sketch: Sketch<'_, usize>) -> (Outline, Vec<usize>) {
+    for part in cache::head(body).into_iter().flatten() {
+        sketch.add(Role::System, part.raw());
+    }
+    let mut last_speaker = Role::System;
+    for (turns, (role, turn)) in cache::turns(body).enumerate() {
+        // Google refuses an object that ends on the model's turn.
+        if last_speaker != Role::Assistant {
+            sketch.stop(turns);
+        }
+        sketch.add(role, turn.raw());
+        last_speaker = role;
+    }
+    sketch.finish()
 }
 
-pub async fn plan<'a>(
-    target: &Target,
-    request: &Request,
-    body: Node<'a>,
-    support: Support,
+/// Puts an object in the place of the head and this many turns, and makes it if there is none.
+pub async fn refer<'a>(
+    planner: &Planner<'a>,
+    turns: usize,
     headers: HeaderMap,
     edits: &mut Edits<'a>,
 ) -> Result<Key, Planned> {
-    let turns = cache::turns(body);
-    let cuts = cuts(target, body, &turns, &headers);
-    let create = |cut: Cut| {
-        let object = cache::object(body, cut.turns, target.model(), TTL);
-        let tab = open_tab(Purpose::CacheObject, target, request, request);
+    let Planner {
+        target,
+        request,
+        body,
+        ..
+    } = *planner;
+    let key = key(target, body, turns, &headers);
+    let create = || {
+        let object = cache::object(body, turns, target.model(), TTL);
+        let mut tab = open_tab(Purpose::CacheObject, target, request, request);
+        tab.record.stored_for = Some(TTL);
         // A task of its own: the first request may leave while others wait for the name.
-        let task = tokio::spawn(create(target.clone(), tab, headers, object, cut.key));
+        let task = tokio::spawn(create(target.clone(), tab, headers, object, key));
         task.map(|name| name.ok().flatten()).boxed().shared()
     };
-    let (cut, name) = target.upstream.objects.choose(&cuts, support, create)?;
-    let name = name.await.ok_or(Planned::Failed)?;
-
-    cache::refer(body, cut.turns, &name, edits).ok_or(Planned::TooShort)?;
-    Ok(cut.key)
+    let name = planner.experience().objects.get_or(key, create);
+    let name = name.ok_or(Planned::Failed)?.await.ok_or(Planned::Failed)?;
+    cache::refer(body, turns, &name, edits).ok_or(Planned::TooShort)?;
+    Ok(key)
 }
 
-/// Every cut that leaves a turn to send, shortest first.
-fn cuts(target: &Target, body: Node<'_>, turns: &[Node<'_>], headers: &HeaderMap) -> Vec<Cut> {
-    let credential = headers
-        .get(Api::Gemini.key_header().0)
-        .map(|key| key.as_bytes());
-    let head = cache::head(body);
+/// An object stands in for text, so unlike a mark it needs a hash that can't collide.
+fn key(target: &Target, body: Node<'_>, turns: usize, headers: &HeaderMap) -> Key {
     let mut hasher = KeyHasher::default();
     hasher
-        .part(&**target.model())
-        .part(credential.unwrap_or_default());
-    for part in head {
+        .part(&target.upstream.base_url)
+        .part(&**target.model());
+    for name in Api::Gemini.credential_headers() {
+        hasher.part(
+            headers
+                .get(name)
+                .map(HeaderValue::as_bytes)
+                .unwrap_or_default(),
+        );
+    }
+    for part in cache::head(body) {
         hasher.part(part.map(Node::raw).unwrap_or_default());
     }
-    let mut next = Cut {
-        turns: 0,
-        size: size(head.into_iter().flatten()),
-        key: hasher.finish(),
-    };
-    let before = |turn: &Node<'_>| {
-        let cut = next;
-        next = Cut {
-            turns: cut.turns + 1,
-            size: cut.size + turn.raw().len(),
-            key: KeyHasher::default()
-                .part(cut.key.0)
-                .part(turn.raw())
-                .finish(),
-        };
-        cut
-    };
-    turns.iter().map(before).collect()
+    for (_, turn) in cache::turns(body).take(turns) {
+        hasher.part(turn.raw());
+    }
+    hasher.finish()
 }
 
 impl Objects {
-    /// An object is billed while it lives, so a conversation keeps the one that it has until the
-    /// turns since then are worth caching by themselves.
-    fn choose(
-        &self,
-        cuts: &[Cut],
-        support: Support,
-        create: impl FnOnce(Cut) -> Name,
-    ) -> Result<(Cut, Name), Planned> {
-        let longest = *cuts.last().ok_or(Planned::TooShort)?;
+    /// `None` if there is no room for another.
+    fn get_or(&self, key: Key, create: impl FnOnce() -> Name) -> Option<Name> {
         let now = Instant::now();
         let mut objects = self.0.lock();
         objects.retain(|_, object| object.until > now);
-        let mut live = cuts.iter().rev();
-        let live = live.find_map(|cut| Some((*cut, objects.get_mut(&cut.key)?.reuse())));
-        let uncached = longest.size - live.as_ref().map_or(0, |(cut, _)| cut.size);
-        if !support.is_reached_by(uncached) {
-            return live.ok_or(Planned::TooShort);
+        if let Some(object) = objects.get_mut(&key) {
+            return Some(object.reuse());
         }
-        if objects.len() >= MOST_OBJECTS {
-            return live.ok_or(Planned::Failed);
-        }
-        let name = create(longest);
-        objects.insert(longest.key, Object::new(name.clone(), TTL - MARGIN));
-        Ok((longest, name))
+        let name = (objects.len() < MOST_OBJECTS).then(create)?;
+        objects.insert(key, Object::new(name.clone(), TTL - MARGIN));
+        Some(name)
     }
 
     /// After a request that named an object failed with this status.
@@ -206,7 +197,12 @@ async fn create(
         .ok()
         .flatten();
     if name.is_none() {
-        upstream.objects.0.lock().insert(key, Object::failed());
+        upstream
+            .experience
+            .objects
+            .0
+            .lock()
+            .insert(key, Object::failed());
     }
     name
 }

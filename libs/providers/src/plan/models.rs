@@ -1,8 +1,9 @@
-//! Which models have a prompt cache, and from what length.
+//! Which models have a prompt cache, and from what length, and on what terms.
 
 use cachecar_crds::spec::providers::{PromptCacheModel, ProviderType};
-use cachecar_wire::BYTES_PER_TOKEN;
+use cachecar_wire::{BYTES_PER_TOKEN, Endpoint, responses};
 
+use super::terms::Terms;
 use crate::Target;
 
 const DEFAULT_MINIMUM: u32 = 1024;
@@ -40,6 +41,8 @@ const BEDROCK_CACHES: &[&str] = &[
     "*claude-3-5-haiku*",
     "*amazon.nova-*",
 ];
+/// Claude models that Bedrock caches for five minutes only.
+const BEDROCK_BRIEF: &[&str] = &["*claude-3*", "*claude-*-4-2025*", "*claude-opus-4-1*"];
 const GEMINI: Table = &[("*gemini-2.5-*", 2048), ("*", 4096)];
 const OPENAI_BREAKPOINTS: &[&str] = &[
     "*gpt-5.6*",
@@ -51,8 +54,11 @@ const OPENAI_BREAKPOINTS: &[&str] = &[
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Support {
+    kind: ProviderType,
     min_tokens: u32,
-    pub breakpoints: bool,
+    breakpoints: bool,
+    has_long_life: bool,
+    pub marks_tools: bool,
 }
 
 impl Support {
@@ -87,9 +93,15 @@ impl Support {
         };
         let enabled = entries().find_map(|entry| entry.enabled);
         let breakpoints = entries().find_map(|entry| entry.breakpoints);
+        // Of Bedrock's models, Nova takes neither a cache point among tools nor a TTL.
+        let is_claude = kind == ProviderType::Anthropic || model.contains("claude");
         enabled
             .unwrap_or(has_cache || entries().next().is_some())
             .then(|| Self {
+                kind,
+                has_long_life: is_claude
+                    && !(kind == ProviderType::Bedrock && is_in(BEDROCK_BRIEF)),
+                marks_tools: is_claude,
                 min_tokens: entries()
                     .find_map(|entry| entry.min_tokens)
                     .unwrap_or_else(listed),
@@ -97,8 +109,23 @@ impl Support {
             })
     }
 
-    pub fn is_reached_by(self, bytes: usize) -> bool {
-        bytes > 0 && bytes / BYTES_PER_TOKEN >= self.min_tokens as usize
+    /// The shortest prefix that is cached, in bytes.
+    pub fn minimum(self) -> usize {
+        (self.min_tokens as usize * BYTES_PER_TOKEN).max(1)
+    }
+
+    /// `None` where the cache is automatic and free, so that there is nothing to decide.
+    pub fn terms(self, endpoint: Endpoint) -> Option<Terms> {
+        let (terms, has_long_life) = match self.kind {
+            ProviderType::Anthropic | ProviderType::Bedrock => (Terms::CLAUDE, self.has_long_life),
+            ProviderType::OpenAi if self.breakpoints => {
+                (Terms::OPENAI, endpoint == responses::ENDPOINT)
+            }
+            ProviderType::Gemini => (Terms::GEMINI, false),
+            ProviderType::OpenAi | ProviderType::SystemOne => return None,
+        };
+        let long = terms.long.filter(|_| has_long_life);
+        Some(Terms { long, ..terms })
     }
 }
 

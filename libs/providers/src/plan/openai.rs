@@ -1,48 +1,60 @@
-//! OpenAI's `prompt_cache_key`, and a breakpoint for the models that take one.
+//! What only OpenAI has: a key that routes a request, and conversations that it keeps itself.
+
+use std::time::{Duration, Instant};
 
 use cachecar_core::KeyHasher;
-use cachecar_core::json::{Edits, Node};
-use cachecar_wire::{Conversation, Directive, Place, Prompt, Role};
+use cachecar_core::json::Edits;
+use cachecar_wire::{Conversation, Directive, Prompt};
+use hashlink::LruCache;
+use parking_lot::Mutex;
 
-use super::{Support, prefix, size};
-use crate::Target;
+use super::{Planner, marks};
 
-pub fn plan<'a>(
-    target: &Target,
+const MOST_SCOPES: usize = 256;
+const REMEMBERED_FOR: Duration = Duration::from_hours(12);
+
+/// The key hashes the shortest prefix that can be cached, so any two requests that could share an
+/// entry have the same one, on every pod. False if the prompt is shorter than that.
+pub fn set_key<'a>(
+    planner: &Planner<'a>,
     dialect: &dyn Conversation,
-    fields: Node<'a>,
-    support: Support,
+    prompt: &Prompt<'a>,
+    minimum: usize,
     edits: &mut Edits<'a>,
-) {
-    let prompt = dialect.read(fields);
-    let key = format!("cachecar-{}", &key(target, &prompt, support)[..32]);
-    dialect.direct(fields, Directive::Key(&key), edits);
+) -> bool {
+    let mut hasher = KeyHasher::default();
+    (hasher.part(&**planner.target.provider())).part(&**planner.target.model());
+    let tools = prompt.tools.iter().map(|it| it.node.raw());
+    let blocks = prompt.turns.iter().flat_map(|it| &it.blocks);
+    let mut wanted = minimum;
+    for part in tools.chain(blocks.map(marks::content)) {
+        let part = &part[..part.len().min(wanted)];
+        hasher.part(part);
+        wanted -= part.len();
+        if wanted == 0 {
+            let key = format!("cachecar-{:.32}", hasher.finish().to_string());
+            return dialect.direct(planner.body, Directive::Key(&key), edits);
+        }
+    }
+    false
+}
 
-    let is_long_enough = |&turns: &usize| support.is_reached_by(size(prefix(&prompt, turns)));
-    let mut ends = (1..prompt.turns.len()).rev().take_while(is_long_enough);
-    let mut mark = |turns: usize| {
-        let turn = &prompt.turns[turns - 1];
-        (turn.blocks.last()).is_some_and(|block| dialect.mark(Place::Block(turn, block), edits))
-    };
-    // Explicit mode with no breakpoint would turn the cache off.
-    if support.breakpoints && ends.any(&mut mark) {
-        dialect.direct(fields, Directive::Explicit, edits);
+/// The scopes in which answers have lately been continued by their ids. There a stored prompt
+/// comes back unseen, so nothing can be learnt of it, and the provider's own plan is the best.
+pub struct Chains(Mutex<LruCache<u64, Instant>>);
+
+impl Default for Chains {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MOST_SCOPES)))
     }
 }
 
-/// Hashes only what no later turn changes. Tools and system messages that are long enough to be
-/// cached make a key that conversations share; otherwise the opening message sets this one apart.
-fn key(target: &Target, prompt: &Prompt<'_>, support: Support) -> String {
-    let head = prompt
-        .turns
-        .iter()
-        .take_while(|it| it.role == Role::System)
-        .count();
-    let turns = head + usize::from(!support.is_reached_by(size(prefix(prompt, head))));
-    let mut hasher = KeyHasher::default();
-    hasher.part(&**target.provider()).part(&**target.model());
-    for node in prefix(prompt, turns) {
-        hasher.part(node.raw());
+impl Chains {
+    pub fn note(&self, scope: u64) {
+        self.0.lock().insert(scope, Instant::now());
     }
-    hasher.finish().to_string()
+
+    pub fn has(&self, scope: u64) -> bool {
+        (self.0.lock().get(&scope)).is_some_and(|it| it.elapsed() < REMEMBERED_FOR)
+    }
 }

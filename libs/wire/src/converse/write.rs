@@ -8,7 +8,7 @@ use crate::call_id::CallId;
 use crate::doc::{Doc, object};
 use crate::prompt::{NO_EQUIVALENT, Obstacle, ToolChoice};
 use crate::translate::{self, Media, Script, join, refuse};
-use crate::{Block, Content, Endpoint, Notes, Role, Turn, Writer};
+use crate::{Block, Content, Endpoint, Notes, Turn, Writer};
 
 impl Writer for Converse {
     fn title(&self) -> &'static str {
@@ -63,15 +63,8 @@ impl Writer for Converse {
         if let Some(block) = last_block {
             block.mark = block.mark.or(script.settings.mark);
         }
-        let last_message = script.turns.last().filter(|turn| turn.role == Role::User);
-        let last_size = last_message.map(|turn| turn.blocks.len());
         // Converse wants the two sides to alternate.
         let turns = join(script.turns, |one, next| one.side() == next.side());
-        let start = turns
-            .last()
-            .zip(last_size)
-            .map(|(turn, size)| turn.blocks.len() - size);
-        notes.last_message_at = start.filter(|&start| start > 0);
 
         let mut blocks = Blocks::default();
         let messages = turns.into_iter().map(|turn| {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use cachecar_core::json::{Edits, Json, Node, quote};
 
 use super::model_name;
+use crate::Role;
 
 pub const PATH: &str = "/v1beta/cachedContents";
 
@@ -16,8 +17,13 @@ pub fn head(fields: Node<'_>) -> [Option<Node<'_>>; 3] {
     HEAD.map(|name| fields.get(name))
 }
 
-pub fn turns(fields: Node<'_>) -> Vec<Node<'_>> {
-    fields.list("contents").collect()
+pub fn turns(fields: Node<'_>) -> impl Iterator<Item = (Role, Node<'_>)> {
+    fields
+        .list("contents")
+        .map(|turn| match turn.has("role", "model") {
+            true => (Role::Assistant, turn),
+            false => (Role::User, turn),
+        })
 }
 
 /// The request that makes an object of the head and this many turns.
