@@ -309,6 +309,79 @@ async fn each_block_keeps_its_text_and_a_match_across_blocks_is_caught() {
 }
 
 #[tokio::test]
+async fn a_held_tail_goes_out_ahead_of_the_part_that_follows_it() {
+    let rig = with_step("stream", "pii: {}").await;
+    let call = |it| json!({"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "arguments": it}}]});
+    for pieces in [vec!["{}"], [vec!["{"], vec![" "; 9], vec!["}"]].concat()] {
+        let words = [
+            json!({"reasoning_content": "I think so"}),
+            json!({"content": "Let me check"}),
+        ];
+        let seen = replay(
+            &rig,
+            CHAT,
+            &chat_stream(words.into_iter().chain(pieces.into_iter().map(call))),
+        )
+        .await;
+        let events = seen.events();
+        let deltas = events.iter().map(|it| &it["choices"][0]["delta"]);
+        let said = deltas.map(|it| {
+            let texts = [
+                &it["reasoning_content"],
+                &it["content"],
+                &it["tool_calls"][0]["function"]["arguments"],
+            ];
+            texts
+                .into_iter()
+                .filter_map(Value::as_str)
+                .collect::<String>()
+        });
+        assert!(
+            said.collect::<String>()
+                .starts_with("I think soLet me check{"),
+            "{}",
+            seen.body_text()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_match_is_caught_when_its_text_goes_on_after_another_part() {
+    let rig = with_step("stream", "replace: {pattern: SECRET, with: '#'}").await;
+    for (gap, expected) in [(7, "a # b"), (9, "a SEC# b")] {
+        let thoughts = vec![json!({"reasoning_content": "hm "}); gap];
+        let deltas = [
+            vec![json!({"content": "a SEC"})],
+            thoughts,
+            vec![json!({"content": "RET b"})],
+        ];
+        assert_eq!(
+            replay(&rig, CHAT, &chat_stream(deltas.concat()))
+                .await
+                .text(),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_waits_for_an_identical_one_hears_keep_alives() {
+    let (provider, gateway) = crate::start("").await;
+    let gate = Gate::default();
+    let frames = chat_stream([json!({"content": "Hi"}), json!({"content": " there"})]);
+    provider.script([Reply::sse(frames).pause_after(1, &gate).keeping_alive()]);
+    let send = || gateway.post(CHAT, &streamed(chat("hi"))).send();
+    let _leader = send().await.unwrap();
+    let mut waiter = send().await.unwrap();
+    assert!(waiter.chunk().await.unwrap().unwrap().starts_with(b":"));
+    gate.open();
+    assert_eq!(
+        (&*Seen::read(waiter).await.text(), provider.count()),
+        ("Hi there", 1)
+    );
+}
+
+#[tokio::test]
 async fn a_letter_that_is_cut_in_two_stays_that_letter() {
     let halves = [r"Hi \ud83d", r"\ude00 there"];
     let halves = halves.map(|it| chunk(json!({"content": "HALF"})).replace("HALF", it));

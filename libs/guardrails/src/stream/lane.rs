@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use cachecar_core::json::Spot;
-use cachecar_wire::Event;
+use cachecar_wire::{Event, Part};
 use tracing::Span;
 
 use super::spread::spread;
@@ -44,6 +44,14 @@ pub struct Lane {
     pub has_gone_out: bool,
     /// For a lane that goes on from an earlier block: how many bytes this block has had.
     pub since_seam: Option<usize>,
+    /// While it has a tail: the latest other part to have come, and how many events in a row.
+    pub overtaken: Option<(Part, usize)>,
+    /// It has paused once, or has shown that it takes turns with other parts.
+    pub never_pauses: bool,
+    /// The tail that went out when it paused. If it goes on, the rules read that again first.
+    primer: String,
+    /// What is left of that in the sieves, and must not go out twice.
+    sent: String,
 }
 
 /// A string in an event that has not gone out.
@@ -93,11 +101,12 @@ impl Lane {
         piece: &str,
         is_last: bool,
     ) -> Result<(), Stop> {
+        let mut text = std::mem::take(&mut self.primer) + piece;
         let count = stages.iter().map(|it| it.turn.rules().len()).sum();
         self.sieves.resize_with(count, Sieve::default);
         self.since_seam = self.since_seam.map(|size| size + piece.len());
         (self.held, self.unread) = (0, 0);
-        let (mut sieves, mut text) = (self.sieves.iter_mut(), piece.to_owned());
+        let mut sieves = self.sieves.iter_mut();
         for (
             number,
             Stage {
@@ -132,7 +141,29 @@ impl Lane {
                 *is_done = true;
             }
         }
-        self.settled += &text;
+        let pairs = self.sent.chars().zip(text.chars());
+        let again: usize = pairs
+            .take_while(|(a, b)| a == b)
+            .map(|(it, _)| it.len_utf8())
+            .sum();
+        self.sent.drain(
+            ..if again == text.len() {
+                again
+            } else {
+                self.sent.len()
+            },
+        );
+        self.settled += &text[again..];
+        Ok(())
+    }
+
+    /// Lets its tail go, as the part seems to have ended. Chat never says that one has.
+    pub fn pause(&mut self, run: &mut Run, stages: &mut [Stage]) -> Result<(), Stop> {
+        let before = self.settled.len();
+        self.sift(run, stages, "", true)?;
+        self.sieves.clear();
+        (self.primer, self.sent) = (self.settled[before..].into(), self.settled[before..].into());
+        (self.overtaken, self.never_pauses) = (None, true);
         Ok(())
     }
 

@@ -22,6 +22,8 @@ use crate::run::{Fault, Run, Stop};
 use crate::steps::Step;
 
 const MOST_LANES: usize = 512;
+/// A text is taken to have ended after this many events in a row of a later part, which wait.
+const PATIENCE: usize = 8;
 
 pub fn live(
     run: Run,
@@ -127,14 +129,19 @@ impl Rewriter {
         }
         self.has_failed |= event.failure().is_some();
         // Tails go out ahead of the event that ends them, so its own place is known only after.
-        event
-            .pieces
-            .iter()
-            .for_each(|piece| self.make_room_for_tail(piece, &event));
+        let overtaken = self.overtake(&event);
+        for piece in &event.pieces {
+            if let Piece::End(part) = piece {
+                self.make_room_for_tail(*part, &event);
+            }
+        }
         let mut is_left_out = false;
         for piece in &event.pieces {
             is_left_out |= self.follow(piece, &event)?;
         }
+        overtaken
+            .into_iter()
+            .try_for_each(|it| self.pause_if_over(it, &event))?;
         let changes = self.check_wholes(&event)?;
         let size = event.size();
         self.waiting.push(match is_left_out {
@@ -157,6 +164,7 @@ impl Rewriter {
         let waits = |lane: &Lane| {
             lane.spans_a_seam()
                 || lane.is_mid_token()
+                || (lane.held > 0 && lane.overtaken.is_some())
                 || (lane.held > 0 && (self.is_uncuttable || lane.is_signed))
                 || (may_leave_out && lane.may_be_signed && !lane.has_gone_out)
         };
@@ -170,14 +178,57 @@ impl Rewriter {
         *total <= services.longest_held && share.grow(size)
     }
 
-    fn make_room_for_tail(&mut self, piece: &Piece, event: &Event) {
-        let Piece::End(part) = piece else { return };
+    /// Keeps a place ahead of this event for the tail of each text that it would overtake.
+    fn overtake(&mut self, event: &Event) -> Vec<Part> {
+        let is_overtaken = |part: &Part| {
+            let follows = |piece: &Piece| match piece {
+                Piece::Signature(own, signature) => own == part && !signature.is_empty(),
+                Piece::Call { part: other, .. } | Piece::Delta(Delta { part: other, .. }) => {
+                    other.choice == part.choice && other.kind != PartKind::Aside
+                }
+                _ => false,
+            };
+            event.pieces.iter().any(follows) && event.deltas().all(|it| it.part != *part)
+        };
+        let with_tails = self
+            .lanes
+            .iter()
+            .filter(|(_, it)| it.held > 0 && !it.never_pauses);
+        let texts = with_tails
+            .map(|(part, _)| *part)
+            .filter(|it| !it.kind.is_call());
+        let overtaken: Vec<_> = texts.filter(is_overtaken).collect();
+        for &part in &overtaken {
+            self.make_room_for_tail(part, event);
+        }
+        overtaken
+    }
+
+    fn pause_if_over(&mut self, part: Part, event: &Event) -> Result<(), Stop> {
+        let Some(lane) = self.lanes.get_mut(&part).filter(|_| !self.has_failed) else {
+            return Ok(());
+        };
+        let other = event.deltas().last().map_or(part, |it| it.part);
+        let count = lane
+            .overtaken
+            .filter(|it| it.0 == other)
+            .map_or(1, |it| it.1 + 1);
+        lane.overtaken = Some((other, count));
+        if count >= PATIENCE {
+            lane.pause(&mut self.run, &mut self.stages)?;
+            self.has_edited |= lane.editor.is_some();
+            self.spare_if_signed(part)?;
+        }
+        Ok(())
+    }
+
+    fn make_room_for_tail(&mut self, part: Part, event: &Event) {
         let has_a_slot_here = event
             .deltas()
-            .any(|it| it.part == *part && it.spot.is_some());
+            .any(|it| it.part == part && it.spot.is_some());
         let lane = self
             .lanes
-            .get_mut(part)
+            .get_mut(&part)
             .filter(|it| it.slots.is_empty() && !has_a_slot_here);
         if let Some(lane) = lane.filter(|_| !self.has_failed)
             && let Some((event, spot)) = lane.model.take()
@@ -233,6 +284,7 @@ impl Rewriter {
             Some(_) => {}
         }
         let lane = self.lanes.entry(delta.part).or_default();
+        lane.never_pauses |= lane.overtaken.take().is_some();
         lane.add_slot(self.waiting.len(), spot, &delta.text);
         lane.sift(&mut self.run, &mut self.stages, &delta.text, false)?;
         lane.model = (lane.held > 0).then(|| (event.clone(), spot));
