@@ -462,7 +462,9 @@ spec:
                   - targets
                   properties:
                     name:
-                      description: The name that apps send as `model`.
+                      description: >-
+                        The name that apps send as `model`. Each `*` matches any text. An exact name
+                        wins, and then the first entry that matches.
                       type: string
                       maxLength: 256
                       minLength: 1
@@ -472,11 +474,10 @@ spec:
                       items:
                         type: object
                         required:
-                        - model
                         - provider
                         properties:
                           model:
-                            description: The model's name at that provider.
+                            description: "The model's name at that provider. Omitted: the name that the app sent."
                             type: string
                             maxLength: 2048
                             minLength: 1
@@ -728,6 +729,38 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           maxItems: 256
                       x-kubernetes-preserve-unknown-fields: true
+                    refusals:
+                      description: >-
+                        Corrections to the built-in table of what models refuse. The first entry that
+                        matches replaces the table's.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                        - features
+                        - model
+                        properties:
+                          features:
+                            description: "What a translation must do without: `sampling` (`temperature` and `top_p`), `bothSamplers` (the two at once), `forcedCall` (a `tool_choice` that demands one), `effort`, `prefill` (a last turn that is the model's), or the API `chat` or `responses`."
+                            type: array
+                            items:
+                              type: string
+                              enum:
+                              - sampling
+                              - bothSamplers
+                              - forcedCall
+                              - effort
+                              - prefill
+                              - chat
+                              - responses
+                            maxItems: 8
+                          model:
+                            description: The model's name at the provider. Each `*` matches any text.
+                            type: string
+                            maxLength: 256
+                            minLength: 1
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 64
                     region:
                       description: Bedrock's AWS region, such as `us-east-1`.
                       type: string

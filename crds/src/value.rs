@@ -169,3 +169,16 @@ pub enum TierMode {
     Serve,
     Shadow,
 }
+
+/// Whether `text` fits a pattern in which each `*` stands for any text.
+pub fn matches_pattern(pattern: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text
+        .strip_prefix(start)
+        .and_then(|text| text.strip_suffix(end));
+    let after = |text, piece| Some(str::split_once(text, piece)?.1);
+    inner.is_some_and(|inner| middle.split('*').try_fold(inner, after).is_some())
+}

@@ -55,6 +55,15 @@ impl Handler for Routes {
                 let message = "a page on another web site can't call the gateway";
                 Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message))
             }
+            // Clients that try a WebSocket first fall back to HTTP at once on this status.
+            _ if wants_a_websocket(&request) => {
+                let message = "the gateway does not serve WebSockets; use HTTP";
+                Err(ApiError::new(
+                    StatusCode::UPGRADE_REQUIRED,
+                    "no_websocket",
+                    message,
+                ))
+            }
             Some(endpoint) if request.method() == Method::POST => {
                 call(self.gateway, endpoint, request).await
             }
@@ -71,6 +80,11 @@ impl Handler for Routes {
 fn is_from_a_web_page(request: &http::Request<Incoming>) -> bool {
     let site = request.headers().get("sec-fetch-site");
     site.is_some_and(|site| site == "cross-site")
+}
+
+fn wants_a_websocket(request: &http::Request<Incoming>) -> bool {
+    let upgrade = request.headers().get(http::header::UPGRADE);
+    upgrade.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 async fn call(

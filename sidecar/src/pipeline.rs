@@ -5,6 +5,7 @@ mod batch;
 mod bypass;
 mod call;
 mod deliver;
+mod detail;
 mod dispatch;
 mod flight;
 mod keep_alive;
@@ -26,6 +27,7 @@ pub use key::KeyRules;
 pub use report::Report;
 
 use self::deliver::Delivery;
+use self::keep_alive::Calling;
 use self::lookup::{Found, Miss};
 use crate::Response;
 use crate::gateway::Loaded;
@@ -48,13 +50,48 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
     if call.control.only_if_cached {
         return match Box::pin(lookup::peek(&loaded, &mut call)).await {
             Ok(Ok(hit)) => report.hit(&call, &hit, guard.as_ref()),
-            Ok(Err(reason)) => report.not_cached(&call, reason),
+            Ok(Err(reason)) => report.not_cached(&call, reason.as_str()),
             Err(error) => report.refused(error.into()),
         };
     }
 
-    // Look up the exact tier, and join an identical request in flight.
-    let miss = match lookup::exact(&loaded, &mut call).await {
+    // Look up the exact tier.
+    let miss = match lookup::stored(&loaded, &mut call).await {
+        Found::Hit(hit) => return report.hit(&call, &hit, guard.as_ref()),
+        Found::Miss(miss) => miss,
+    };
+
+    // An app that waits for a stream must hear something meanwhile.
+    let stream = call
+        .request
+        .endpoint
+        .conversation()
+        .filter(|_| call.request.streams());
+    let calling = Calling::default();
+    let rest = Box::pin(search_on(
+        loaded,
+        call,
+        guard,
+        miss,
+        calling.clone(),
+        report,
+    ));
+    match stream {
+        Some(dialect) => keep_alive::until(rest, dialect, calling).await,
+        None => rest.await,
+    }
+}
+
+async fn search_on(
+    loaded: Arc<Loaded>,
+    call: Call,
+    guard: Option<Guard>,
+    miss: Box<Miss>,
+    calling: Calling,
+    mut report: Report,
+) -> Response {
+    // Join an identical request in flight.
+    let miss = match lookup::join(&loaded, &call, miss).await {
         Found::Hit(hit) => return report.hit(&call, &hit, guard.as_ref()),
         Found::Miss(miss) => miss,
     };
@@ -69,21 +106,15 @@ pub async fn serve(loaded: Arc<Loaded>, request: Request, mut report: Report) ->
             Err(error) => return report.refused(error.into()),
         };
         let meter = report.missed(&call, &miss);
-
-        // An app that waits for a stream must hear something meanwhile.
-        let Some(dialect) = call
-            .request
-            .endpoint
-            .conversation()
-            .filter(|_| call.request.streams())
-        else {
-            return fetch(loaded, call, guard, miss, meter, report).await;
-        };
-        let headers = respond::early_headers(&report.record, &call.key);
-        let waiters = miss.waiters();
-        let fetching =
-            waiters.outlive_caller(fetch(loaded, call, guard, miss, meter.clone(), report));
-        keep_alive::until(fetching, dialect, meter, headers).await
+        if call.request.streams() {
+            calling.get_or_init(|| {
+                (
+                    meter.clone(),
+                    respond::early_headers(&report.record, &call.key),
+                )
+            });
+        }
+        fetch(loaded, call, guard, miss, meter, report).await
     };
     waiters.outlive_caller(rest).await
 }

@@ -138,8 +138,8 @@ def reported(pair: Pair) -> tuple[int, int] | None:
     if not usage:
         return None
     if pair.path != "/v1/messages":
-        input_tokens = usage.get("prompt_tokens", usage.get("input_tokens", 0))
-        output_tokens = usage.get("completion_tokens", usage.get("output_tokens", 0))
+        input_tokens = int(usage.get("prompt_tokens") or usage.get("input_tokens", 0))
+        output_tokens = int(usage.get("completion_tokens") or usage.get("output_tokens", 0))
         return input_tokens, max(output_tokens, usage.get("total_tokens", 0) - input_tokens)
     billed = [
         usage,

@@ -74,6 +74,12 @@ async fn a_search_is_not_replayed_whether_the_request_or_the_answer_shows_it() {
         (json!({"plugins": [{"id": "web"}]}), false),
         (json!({"search_parameters": {"mode": "on"}}), false),
         (json!({"enable_search": true}), false),
+        (json!({"model": "Sonar-Pro"}), false),
+        (json!({"tools": [{"googleSearch": {}}]}), false),
+        (
+            json!({"venice_parameters": {"enable_web_search": "on"}}),
+            false,
+        ),
         (json!({"enable_search": false}), true),
         (json!({"search_parameters": {"mode": "off"}}), true),
         (json!({"model": "nousresearch/hermes-4"}), true),
@@ -88,6 +94,10 @@ async fn a_search_is_not_replayed_whether_the_request_or_the_answer_shows_it() {
     for (more, replayed) in [
         (json!({"citations": ["https://example.org"]}), false),
         (json!({"usage": {"num_sources_used": 2}}), false),
+        (
+            json!({"usage": {"prompt_tokens_details": {"web_search_requests": 1}}}),
+            false,
+        ),
         (
             json!({"choices": [{"message": cited, "finish_reason": "stop"}]}),
             false,

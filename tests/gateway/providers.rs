@@ -1,6 +1,7 @@
 //! Routing, failover and prompt-cache planning. The translations are tested from Python, against
 //! the providers' own SDK types.
 
+mod clients;
 mod failover;
 mod gemini_cache;
 mod network;

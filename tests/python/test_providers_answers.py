@@ -87,7 +87,7 @@ def test_a_thought_signature_returns_to_gemini_and_to_nobody_else(sdk, stand_in,
     parts = stand_in.calls[-1].json["contents"][1]["parts"]
     assert [part.get("thoughtSignature") for part in parts] == [SIGNATURE, None]
 
-    plain_id = calls[0]["id"][:21]
+    plain_id = calls[0]["id"].split("__")[0]
     for model in ["claude", "bedrock", "main"]:
         sdk.chat.completions.with_raw_response.create(model=model, messages=history, tools=TOOLS)
         assert stand_in.calls[-1].body.count(f'"{plain_id}"'.encode()) == 2, model

@@ -11,7 +11,11 @@ from stand_ins.gateway import TRANSLATED
 from stand_ins.script import Answer
 
 PNG, PDF = "iVBORw0KGgo+/w==", "JVBERi0xLjQ="
-SCHEMA = {"type": "object", "properties": {"z": {"maximum": 12345678901234567890123}, "a": {}}}
+SCHEMA = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {"z": {"const": 12345678901234567890123}, "a": {}},
+}
 TOOL = {"type": "function", "function": {"name": "look", "description": "Looks", "parameters": SCHEMA}}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": '{"z": 1}'}}
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -41,7 +45,6 @@ EVERYTHING = {
     "response_format": {"type": "json_schema", "json_schema": {"name": "out", "schema": SCHEMA}},
     "max_completion_tokens": 50,
     "temperature": 0.5,
-    "top_p": 0.9,
     "stop": "END",
     "reasoning_effort": "low",
     "n": 1,
@@ -70,8 +73,6 @@ def test_anthropic_gets_everything(sdk, stand_in):
         "tool_choice": {"type": "tool", "name": "look", "disable_parallel_tool_use": True},
         "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}},
         "max_tokens": 50,
-        "temperature": 0.5,
-        "top_p": 0.9,
         "stop_sequences": ["END"],
         "metadata": {"user_id": "u"},
     }
@@ -100,7 +101,7 @@ def test_bedrock_gets_everything(sdk, stand_in):
             "textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}},
             "effort": "low",
         },
-        "inferenceConfig": {"maxTokens": 50, "temperature": 0.5, "topP": 0.9, "stopSequences": ["END"]},
+        "inferenceConfig": {"maxTokens": 50, "stopSequences": ["END"]},
     }
     assert stand_in.calls[0].path == "/model/us.anthropic.claude-sonnet-5-v1%3A0/converse"
     assert stand_in.calls[0].headers["authorization"] == "Bearer own-key"
@@ -110,7 +111,7 @@ def test_gemini_gets_everything(sdk, stand_in):
     call = {"functionCall": {"name": "look", "args": {"z": 1}}}
     result = {"functionResponse": {"name": "look", "response": {"output": "A cat."}}}
     function = {"name": "look", "description": "Looks", "parametersJsonSchema": SCHEMA}
-    assert sent(sdk, stand_in, "gemini", **EVERYTHING, seed=7, presence_penalty=0.5) == {
+    assert sent(sdk, stand_in, "gemini", **EVERYTHING, top_p=0.9, seed=7, presence_penalty=0.5) == {
         "systemInstruction": {"parts": [{"text": "Be brief."}, {"text": "Be kind."}]},
         "contents": [
             {
@@ -140,7 +141,7 @@ def test_gemini_gets_everything(sdk, stand_in):
 
 @pytest.mark.parametrize(
     ("model", "rules", "misspelt"),
-    [("claude", claude, b"media_type"), ("bedrock", bedrock, b"toolUseId"), ("gemini", gemini, b"topP")],
+    [("claude", claude, b"media_type"), ("bedrock", bedrock, b"toolUseId"), ("gemini", gemini, b"mimeType")],
 )
 def test_the_stand_ins_refuse_a_misspelt_field(sdk, stand_in, model, rules, misspelt):
     sent(sdk, stand_in, model, **EVERYTHING)
@@ -188,15 +189,10 @@ UNTRANSLATABLE = [
     (TRANSLATED, {"logprobs": True}, "logprobs"),
     (TRANSLATED, {"web_search_options": {}}, "web_search_options"),
     (TRANSLATED, {"num_ctx": 8192}, "num_ctx"),
-    (TRANSLATED, {"tools": [{"type": "custom", "custom": {"name": "sql"}}]}, "tools[0].type"),
-    (TRANSLATED, {"messages": [{**HELLO[0], "name": "ann"}]}, "messages[0].name"),
+    (TRANSLATED, {"tools": [{"type": "web_search"}]}, "tools[0].type"),
     (TRANSLATED, {"messages": [{"role": "system", "content": "Alone"}]}, "messages"),
     (TRANSLATED, said({"type": "input_audio", "input_audio": {}}), "messages[0].content[0].type"),
     (TRANSLATED, said(image("data:image/bmp;base64,AA==")), "messages[0].content[0].image_url.url"),
-    (["claude", "bedrock"], {"seed": 1}, "seed"),
-    (["claude", "bedrock"], {"temperature": 1.5}, "temperature"),
-    (["claude", "bedrock"], {"response_format": {"type": "json_object"}}, "response_format"),
-    (["bedrock", "gemini"], {"tools": [TOOL], "parallel_tool_calls": False}, "parallel_tool_calls"),
     (["bedrock", "gemini"], said(image("https://example.com/cat")), "messages[0].content[0].image_url.url"),
 ]
 
@@ -236,7 +232,10 @@ def test_each_plan_fits_its_providers_types(sdk, stand_in):
     assert "cachePoint" in sent(sdk, stand_in, "bedrock", messages=messages)["system"][1]
     for number in range(16):
         asked = [messages[0], {"role": "user", "content": f"Question {number}"}]
-        stand_in.script.append(Answer(is_cached=False))
+        stand_in.script += [
+            Answer(is_cached=False),
+            Answer(cache_read=len(LONG) // 4 if number else 0, cache_write=10),
+        ]
         gemini = sent(sdk, stand_in, "gemini", messages=asked, tools=[TOOL])
         chat = sent(sdk, stand_in, "main", messages=asked)
     assert gemini["cachedContent"]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::step::digest;
 use super::{Enforced, Guardrails, Task};
 use crate::spec::CacheConfigSpec;
-use crate::spec::providers::{Provider, ProviderType};
+use crate::spec::providers::{Model, Provider, ProviderType};
 use crate::{Problems, Reason, to_sparse_value};
 
 /// The provider that a judge asks, and the model's name there.
@@ -15,10 +15,9 @@ pub fn judge_target<'a>(
     model: &'a str,
 ) -> Option<(&'a Provider, &'a str)> {
     let mut providers = spec.providers.iter();
-    let virtual_model = spec.models.iter().find(|it| it.name == model);
-    let (name, model) = match (provider, virtual_model.and_then(|it| it.targets.first())) {
+    let (name, model) = match (provider, Model::first_target(&spec.models, model)) {
         (Some(provider), _) => (provider, model),
-        (None, Some(target)) => (&*target.provider, &*target.model),
+        (None, Some(target)) => target,
         (None, None) => {
             let chats = providers.filter(|it| it.kind != ProviderType::SystemOne);
             let first = chats.min_by_key(|it| it.kind != ProviderType::OpenAi);

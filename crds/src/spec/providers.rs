@@ -11,7 +11,7 @@ pub use prompt_cache::{PromptCache, PromptCacheModel};
 
 use super::CacheConfigSpec;
 use crate::Problems;
-use crate::value::SecretRef;
+use crate::value::{SecretRef, matches_pattern};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -49,6 +49,36 @@ pub struct Provider {
     pub failover: Option<Failover>,
     /// Fields that override those of `spec.promptCache` for this provider.
     pub prompt_cache: Option<PromptCache>,
+    /// Corrections to the built-in table of what models refuse. The first entry that matches
+    /// replaces the table's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub refusals: Vec<ModelRefusals>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ModelRefusals {
+    /// The model's name at the provider. Each `*` matches any text.
+    #[schemars(length(min = 1, max = 256))]
+    pub model: String,
+    /// What a translation must do without: `sampling` (`temperature` and `top_p`), `bothSamplers`
+    /// (the two at once), `forcedCall` (a `tool_choice` that demands one), `effort`,
+    /// `prefill` (a last turn that is the model's), or the API `chat` or `responses`.
+    #[schemars(length(max = 8))]
+    pub features: Vec<Feature>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Feature {
+    Sampling,
+    BothSamplers,
+    ForcedCall,
+    Effort,
+    Prefill,
+    Chat,
+    Responses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +102,8 @@ pub struct Azure {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Model {
-    /// The name that apps send as `model`.
+    /// The name that apps send as `model`. Each `*` matches any text. An exact name wins, and then
+    /// the first entry that matches.
     #[schemars(length(min = 1, max = 256))]
     pub name: String,
     /// Tried in order. Only the first target's answers are stored.
@@ -86,9 +117,28 @@ pub struct Target {
     /// The name of a provider.
     #[schemars(length(min = 1, max = 63))]
     pub provider: String,
-    /// The model's name at that provider.
+    /// The model's name at that provider. Omitted: the name that the app sent.
     #[schemars(length(min = 1, max = 2048))]
-    pub model: String,
+    pub model: Option<String>,
+}
+
+impl Model {
+    /// The one that a request for `name` goes to, with its place.
+    pub fn find<'a>(models: &'a [Self], name: &str) -> Option<(usize, &'a Self)> {
+        let first = |fits: fn(&str, &str) -> bool| {
+            models
+                .iter()
+                .enumerate()
+                .find(|(_, it)| fits(&it.name, name))
+        };
+        first(|own, name| own == name).or_else(|| first(matches_pattern))
+    }
+
+    /// The provider and the model that a request for `name` goes to first.
+    pub fn first_target<'a>(models: &'a [Self], name: &'a str) -> Option<(&'a str, &'a str)> {
+        let target = Self::find(models, name)?.1.targets.first()?;
+        Some((&target.provider, target.model.as_deref().unwrap_or(name)))
+    }
 }
 
 impl ProviderType {
@@ -205,7 +255,7 @@ fn validate_model(at: &str, model: &Model, spec: &CacheConfigSpec, problems: &mu
         if !spec.providers.iter().any(|known| known.name == *provider) {
             problems.invalid(at("provider"), format!("no provider is named `{provider}`"));
         }
-        if model.is_empty() {
+        if model.as_deref() == Some("") {
             problems.invalid(at("model"), "must not be empty");
         }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CacheConfigSpec;
 use crate::Problems;
+use crate::spec::providers::Model;
 use crate::value::Duration;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -127,13 +128,10 @@ pub(super) fn validate(spec: &CacheConfigSpec, problems: &mut Problems<'_>) {
 fn ties(spec: &CacheConfigSpec, one: &Workflow, other: &Workflow) -> bool {
     // A request for a virtual model goes by that name and by its first target's.
     let resolves_to = |name: Option<&str>, resolved: Option<&str>| {
-        let model = spec.models.iter().find(|it| Some(&*it.name) == name);
-        model
-            .and_then(|it| it.targets.first())
-            .is_some_and(|target| {
-                Some(&*target.model) == resolved
-                    && one.provider().is_none_or(|it| it == target.provider)
-            })
+        let first = name.and_then(|name| Model::first_target(&spec.models, name));
+        first.is_some_and(|(provider, model)| {
+            Some(model) == resolved && one.provider().is_none_or(|it| it == provider)
+        })
     };
     one.provider() == other.provider()
         && (one.model() == other.model()

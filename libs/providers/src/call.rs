@@ -4,12 +4,12 @@ mod exchange;
 mod outgoing;
 
 use cachecar_core::{ApiError, CacheControl};
-use cachecar_wire::{Answer, Request};
+use cachecar_wire::{Answer, Request, responses};
 use http::{HeaderMap, StatusCode};
 
 use crate::door::{Meter, Permit};
 use crate::fault::Fault;
-use crate::observe::Tried;
+use crate::observe::{self, Tried};
 use crate::retry::{self, Backoff};
 use crate::upstream::{Credential, Upstream};
 use crate::{Attempt, Target};
@@ -50,16 +50,39 @@ impl<'a> Call<'a> {
         let attempt = match ready {
             // Boxed, so that this large future is not copied into each one that awaits it.
             Ok((permit, prepared)) if is_admitted() => {
-                return Box::pin(self.try_and_retry(&permit, &prepared)).await;
+                return Box::pin(self.try_each_dialect(&permit, &prepared)).await;
             }
             Ok(_) => Attempt::Resting,
-            Err(error) => Attempt::Skipped(error),
+            Err(error) => {
+                observe::skipped(self.target, &error);
+                Attempt::Skipped(error)
+            }
         };
         self.upstream().metrics.attempt(Tried::Skipped);
         attempt
     }
 
-    async fn try_and_retry(&self, permit: &Permit<'_>, prepared: &Prepared<'_>) -> Attempt {
+    /// Many servers of OpenAI's API have only Chat, and nothing says so but their answer.
+    async fn try_each_dialect(&self, permit: &Permit<'_>, prepared: &Prepared<'_>) -> Attempt {
+        let mut result = self.try_and_retry(permit, prepared).await;
+        let lacks_route =
+            |result: &Result<Answer, Fault>| result.as_ref().is_ok_and(Answer::lacks_route);
+        if self.target.is_virtual
+            && prepared.endpoint == responses::ENDPOINT
+            && lacks_route(&result)
+            && let Ok(other) = self.translate()
+            && other.endpoint != prepared.endpoint
+        {
+            result = Box::pin(self.try_and_retry(permit, &other)).await;
+        }
+        self.conclude(result)
+    }
+
+    async fn try_and_retry(
+        &self,
+        permit: &Permit<'_>,
+        prepared: &Prepared<'_>,
+    ) -> Result<Answer, Fault> {
         let mut backoff = Backoff::new(&self.upstream().settings.failover, &self.request.headers);
         let mut refused = Vec::new();
         let mut outgoing = self.outgoing(prepared, &refused).await;
@@ -96,7 +119,7 @@ impl<'a> Call<'a> {
                 self.upstream().unwelcome.add(self.target, addition);
             }
         }
-        self.conclude(result)
+        result
     }
 
     fn upstream(&self) -> &'a Upstream {
@@ -128,9 +151,10 @@ impl<'a> Call<'a> {
                 });
             }
         };
+        let is_callers = matches!(credential, Credential::Callers) && self.caller.is_some();
         match answer.status.as_u16() {
             // One caller's exhausted quota says nothing about another's.
-            429 if matches!(credential, Credential::Callers) && self.caller.is_some() => {}
+            429 if is_callers => {}
             // Nor does one prompt that always fails, however often its SDK sends it.
             _ if retry::is_failure(answer.status) && retry::is_sdk_retry(&request.headers) => {}
             _ if retry::is_failure(answer.status) => breakers.failed(target, answer.status),
@@ -140,8 +164,14 @@ impl<'a> Call<'a> {
                 let error = ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message);
                 return Attempt::Failed(Answer::error(request.endpoint.api(), &error));
             }
+            // The config's own key has been revoked or has run out, which the app can't mend.
+            _ if !is_callers
+                && (answer.status == StatusCode::UNAUTHORIZED || answer.is_out_of_credit()) =>
+            {
+                breakers.failed(target, answer.status);
+            }
             // It was written for another API, so the next backup may well take it.
-            400 if self.is_backup && !self.upstream().speaks(request.endpoint) => {}
+            400 if self.is_backup && !target.speaks(request.endpoint) => {}
             _ => {
                 breakers.succeeded(target.model());
                 return Attempt::Answered(answer);

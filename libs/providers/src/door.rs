@@ -20,7 +20,7 @@ use cachecar_core::{ApiError, Budget};
 use cachecar_wire::{Conversation, Event, UsageFinder};
 use futures_util::stream::BoxStream;
 use http::response::Parts;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
@@ -125,12 +125,17 @@ impl Permit<'_> {
     pub async fn send_body(&self, request: Request<Body>, estimate: u64) -> Result<Reply, Fault> {
         let Upstream { door, settings, .. } = self.upstream;
         self.meter.begin(estimate);
+        // Some servers list their models for anyone.
+        let proves_the_key = request.method() == Method::POST;
         let response = door.client.send(request).await;
         if !response.as_ref().is_ok_and(|it| it.status().is_success()) {
             self.meter.refused();
         }
         let (mut head, body) = response?.into_parts();
-        if let Some(caller) = self.caller {
+        if let Some(caller) = self
+            .caller
+            .filter(|_| proves_the_key || !head.status.is_success())
+        {
             door.rejected.note(caller, head.status);
         }
         headers::keep_end_to_end(&mut head.headers);

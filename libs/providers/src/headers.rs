@@ -80,10 +80,14 @@ fn callers_key(caller: &HeaderMap) -> Option<&str> {
     }
 }
 
-/// Gives a translated answer those of the provider's headers that an OpenAI client reads.
+/// Gives a translated answer those of the provider's headers that clients read.
 pub fn carry_over(provider: &HeaderMap, notes: &Notes, answer: &mut HeaderMap) {
     static RETRY: [HeaderName; 3] = [RETRY_AFTER, name("retry-after-ms"), name("x-should-retry")];
-    static REQUEST_ID: [HeaderName; 2] = [name("request-id"), name("x-amzn-requestid")];
+    static REQUEST_ID: [HeaderName; 3] = [
+        name("request-id"),
+        name("x-request-id"),
+        name("x-amzn-requestid"),
+    ];
     copy(provider, &RETRY, answer);
     if let Some((_, id)) = named(provider, &REQUEST_ID).next() {
         answer.insert("x-request-id", id.clone());

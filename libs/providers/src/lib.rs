@@ -15,16 +15,17 @@ mod observe;
 mod pass_through;
 mod plan;
 mod preamble;
+mod refusals;
 mod retry;
 mod route;
 mod translate;
 mod upstream;
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cachecar_core::{ApiError, Budget, CacheControl, Health, Purpose};
 use cachecar_crds::Config;
+use cachecar_crds::spec::providers::Model;
 use cachecar_wire::{Answer, Api, Body, Event, Models, Request};
 use http::StatusCode;
 
@@ -37,7 +38,9 @@ use upstream::{Settings, Upstream};
 /// The providers and virtual models of one config.
 pub struct Providers {
     upstreams: Vec<Arc<Upstream>>,
-    models: HashMap<String, Route>,
+    models: Vec<Model>,
+    /// For each of `models`, as for a request that gives its very name.
+    routes: Vec<Option<Route>>,
     answers: Budget,
 }
 
@@ -86,11 +89,12 @@ impl Providers {
             }
         });
         let upstreams: Vec<_> = upstreams.collect();
-        let models = config.spec.models.iter();
-        let models = models
-            .filter_map(|model| Some((model.name.clone(), Route::of_model(model, &upstreams)?)))
-            .collect();
+        let models = config.spec.models.clone();
+        let routes = models
+            .iter()
+            .map(|it| Route::of_model(it, &it.name, &upstreams));
         Self {
+            routes: routes.collect(),
             upstreams,
             models,
             answers,
@@ -100,15 +104,35 @@ impl Providers {
     /// A virtual model's targets, or else the first provider that natively speaks the endpoint.
     pub fn route(&self, request: &Request) -> Result<Route, ApiError> {
         let model = request.model();
-        match self.models.get(&*model) {
-            Some(route) => Ok(route.clone()),
+        match self.virtual_route(&model) {
+            Some(route) => Ok(route),
             None => Ok(Route::direct(self.native(request.endpoint.api())?, &model)),
         }
     }
 
-    /// `None` unless `model` is a virtual one.
-    pub fn first_target(&self, model: &str) -> Option<&Target> {
-        self.models.get(model).map(Route::first)
+    /// `None` unless `name` is a virtual model's.
+    pub fn virtual_route(&self, name: &str) -> Option<Route> {
+        match Model::find(&self.models, name)? {
+            (place, model) if model.name == name => self.routes[place].clone(),
+            (_, model) => Route::of_model(model, name, &self.upstreams),
+        }
+    }
+
+    /// Whether any provider is of this API.
+    pub fn has(&self, api: Api) -> bool {
+        self.native(api).is_ok()
+    }
+
+    pub fn is_first_of(&self, api: Api, target: &Target) -> bool {
+        self.native(api)
+            .is_ok_and(|it| Arc::ptr_eq(it, &target.upstream))
+    }
+
+    /// Why a target would be passed over for this request, if it would.
+    pub fn obstacle(&self, target: &Target, request: &Request) -> Option<ApiError> {
+        Call::new(target, request, &Meter::default())
+            .prepare()
+            .err()
     }
 
     /// Tries one target. The caller's credential goes along only to the first target's provider.
@@ -146,7 +170,13 @@ impl Providers {
 
     /// Each provider, which is up unless a breaker of its is open, then each configured target.
     pub fn health(&self) -> Vec<Health> {
-        let mut targets: Vec<_> = self.models.values().flat_map(Route::targets).collect();
+        let mut targets: Vec<_> = self
+            .routes
+            .iter()
+            .flatten()
+            .flat_map(Route::targets)
+            .filter(|it| !it.model().contains('*'))
+            .collect();
         targets.sort_by_key(|&target| (target.provider(), target.model()));
         targets.dedup_by_key(|&mut target| (target.provider(), target.model()));
         let providers = self.upstreams.iter().map(|upstream| Health {

@@ -4,6 +4,7 @@ mod answer;
 
 use std::sync::Arc;
 
+use cachecar_core::ApiError;
 use cachecar_core::json::Node;
 use cachecar_crds::spec::providers::ProviderType;
 use cachecar_wire::{Endpoint, Request};
@@ -33,7 +34,8 @@ pub enum Tried {
 #[derive(Clone, Copy, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Planned {
-    Planned,
+    #[strum(serialize = "planned")]
+    Made,
     Unsupported,
     TooShort,
     CallerDirective,
@@ -50,6 +52,7 @@ pub struct Metrics {
     provider: KeyValue,
     attempts: Counter<u64>,
     plans: Counter<u64>,
+    untranslatable: Counter<u64>,
 }
 
 impl Metrics {
@@ -61,6 +64,10 @@ impl Metrics {
             plans: counter(
                 "cachecar.prompt_cache.plans",
                 "Decisions of the prompt-cache planner.",
+            ),
+            untranslatable: counter(
+                "cachecar.untranslatable",
+                "Requests that a target was skipped for, by the field at fault.",
             ),
             attempts: counter(
                 "cachecar.attempts",
@@ -80,6 +87,37 @@ impl Metrics {
     fn labels(&self, result: &'static str) -> [KeyValue; 2] {
         [self.provider.clone(), KeyValue::new("result", result)]
     }
+}
+
+/// Says which field has kept a request from a target.
+pub fn skipped(target: &Target, error: &ApiError) {
+    // Callers choose names freely, so only these can be a label or go into a log.
+    #[rustfmt::skip]
+    const FIELDS: &[&str] = &[
+        "audio", "conversation", "input", "logit_bias", "logprobs", "mcp_servers", "messages",
+        "modalities", "n", "previous_response_id", "response_format", "stop", "stop_sequences",
+        "store", "system", "text", "tool_choice", "tools", "top_logprobs", "web_search_options",
+    ];
+    let Some(path) = error
+        .param
+        .as_ref()
+        .filter(|_| error.code == "untranslatable")
+    else {
+        return;
+    };
+    let member = path.split(['.', '[']).next();
+    let field = FIELDS
+        .iter()
+        .copied()
+        .find(|it| Some(*it) == member)
+        .unwrap_or("other");
+    tracing::info!(%target, field, "a request can't be translated for this target");
+    let Metrics {
+        provider,
+        untranslatable,
+        ..
+    } = &target.upstream.metrics;
+    untranslatable.add(1, &[provider.clone(), KeyValue::new("field", field)]);
 }
 
 pub fn span(target: &Target, request: &Request, endpoint: Endpoint, uri: &Uri) -> Span {

@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
         };
         let plan = self.decide(dialect, edits, headers).await;
         upstream.metrics.plan(match &plan {
-            Ok(plan) if plan.addition.is_some() => Planned::Planned,
+            Ok(plan) if plan.addition.is_some() => Planned::Made,
             Ok(_) => Planned::NoGain,
             Err(why) => *why,
         });

@@ -26,6 +26,8 @@ enum Targets {
 pub struct Target {
     pub(crate) upstream: Arc<Upstream>,
     model: Arc<str>,
+    /// Whether `spec.models` names it, and not the app.
+    pub(crate) is_virtual: bool,
     /// How it compares with the first target of its route.
     pub(crate) has_first_provider: bool,
     pub(crate) has_first_model: bool,
@@ -36,21 +38,28 @@ impl Route {
         Self(Targets::Direct([Target {
             upstream: upstream.clone(),
             model: model.into(),
+            is_virtual: false,
             has_first_provider: true,
             has_first_model: true,
         }]))
     }
 
     /// `None` for a model that validation would have refused.
-    pub(crate) fn of_model(model: &Model, upstreams: &[Arc<Upstream>]) -> Option<Self> {
+    pub(crate) fn of_model(
+        model: &Model,
+        asked: &str,
+        upstreams: &[Arc<Upstream>],
+    ) -> Option<Self> {
         let first = model.targets.first()?;
         let targets = model.targets.iter().map(|target| {
             let upstream = upstreams.iter().find(|it| *it.name == target.provider)?;
+            let name = target.model.as_deref().unwrap_or(asked);
             Some(Target {
                 upstream: upstream.clone(),
-                model: target.model.as_str().into(),
+                model: name.into(),
+                is_virtual: true,
                 has_first_provider: target.provider == first.provider,
-                has_first_model: target.model == first.model,
+                has_first_model: name == first.model.as_deref().unwrap_or(asked),
             })
         });
         Some(Self(Targets::Virtual(targets.collect::<Option<_>>()?)))
@@ -101,7 +110,7 @@ impl Target {
     /// The parts of the cache key that this target decides when it is the first.
     pub fn key_parts(&self, request: &Request, write: &mut impl FnMut(&str, &[u8])) {
         let upstream = &*self.upstream;
-        let is_native = upstream.speaks(request.endpoint);
+        let is_native = self.speaks(request.endpoint);
         write("mode", if is_native { b"native" } else { b"translated" });
         write("provider_type", self.provider_type().as_bytes());
         write("base_url", upstream.base_url.as_bytes());

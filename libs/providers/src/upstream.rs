@@ -123,10 +123,6 @@ impl Upstream {
         api_of(self.kind())
     }
 
-    pub fn speaks(&self, endpoint: Endpoint) -> bool {
-        self.api() == endpoint.api()
-    }
-
     pub fn is_usable(&self) -> bool {
         self.check_usable().is_ok()
     }

@@ -5,7 +5,7 @@ use http::HeaderName;
 use http::header::AUTHORIZATION;
 use serde_json::Value;
 
-use crate::{Writer, chat, converse, gemini, messages};
+use crate::{Writer, chat, converse, gemini, messages, responses};
 
 /// A family of routes with one error shape and one kind of credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
@@ -66,13 +66,14 @@ impl Api {
         }
     }
 
-    /// How a request in another API's dialect is written for this one.
-    pub fn writer(self) -> Option<&'static dyn Writer> {
+    /// How a request in another dialect can be written for this API, the best first.
+    pub fn writers(self) -> &'static [&'static dyn Writer] {
         match self {
-            Self::Anthropic => Some(&messages::Messages),
-            Self::Bedrock => Some(&converse::Converse),
-            Self::Gemini => Some(&gemini::Gemini),
-            Self::OpenAi | Self::SystemOne => None,
+            Self::OpenAi => &[&chat::Chat, &responses::Responses],
+            Self::Anthropic => &[&messages::Messages],
+            Self::Bedrock => &[&converse::Converse],
+            Self::Gemini => &[&gemini::Gemini],
+            Self::SystemOne => &[],
         }
     }
 

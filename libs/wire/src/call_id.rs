@@ -8,6 +8,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cachecar_core::json::{Edits, Node, quote};
 use memchr::memmem;
 
+use crate::{Content, Request};
+
 /// Stands between an id and its signature. Clients store these, so the digit is a format version.
 const MARKER: &str = "__sig1_";
 /// Bedrock's limit.
@@ -49,17 +51,18 @@ impl CallId {
     }
 }
 
-/// Takes the signatures out of a chat request for OpenAI, which limits the length of an id.
-pub fn shorten_ids<'a>(chat: Node<'a>, edits: &mut Edits<'a>) {
-    if memmem::find(chat.raw(), MARKER.as_bytes()).is_none() {
-        return;
-    }
-    for message in chat.list("messages") {
-        let calls = message.list("tool_calls").filter_map(|call| call.get("id"));
-        for id in calls.chain(message.get("tool_call_id")) {
-            if let Some((plain, _)) = id.as_str().unwrap_or_default().split_once(MARKER) {
-                edits.replace(id, quote(plain));
-            }
+/// Takes the signatures out of a request's ids, as other providers limit their length.
+pub fn shorten_ids<'a>(request: &'a Request, edits: &mut Edits<'a>) {
+    let has_any = memmem::find(request.body.bytes(), MARKER.as_bytes()).is_some();
+    let turns = has_any
+        .then(|| request.prompt())
+        .flatten()
+        .map(|it| it.turns);
+    for block in turns.into_iter().flatten().flat_map(|turn| turn.blocks) {
+        if let Content::Call { id, .. } | Content::Result { id, .. } = block.content
+            && let Some((plain, _)) = id.as_str().unwrap_or_default().split_once(MARKER)
+        {
+            edits.replace(id, quote(plain));
         }
     }
 }

@@ -3,14 +3,13 @@
 mod decode;
 mod encode;
 mod read;
+mod write;
 
 use bytes::Bytes;
 use cachecar_core::ApiError;
 use cachecar_core::json::{Edits, Kind, Node, Spot, quote};
 use cachecar_core::sse::Frame;
 use serde_json::{Value, json};
-
-pub use crate::call_id::shorten_ids;
 
 use crate::decode::Reading;
 use crate::encode::{Draft, Step};
@@ -131,6 +130,10 @@ impl Conversation for Chat {
 
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool {
         marks::direct_openai(fields, order, edits)
+    }
+
+    fn takes_thinking_back(&self) -> bool {
+        false
     }
 
     fn streaming(&self) -> Streaming {

@@ -129,6 +129,10 @@ impl Conversation for Converse {
         false
     }
 
+    fn takes_thinking_back(&self) -> bool {
+        true
+    }
+
     fn streaming(&self) -> Streaming {
         Streaming {
             framing: Framing::Amazon,

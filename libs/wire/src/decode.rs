@@ -197,6 +197,14 @@ impl Reading {
             .extend(Failure::within(object).map(Piece::Failure));
     }
 
+    /// Notes a search whose sources stand beside the answer.
+    pub(crate) fn sources(&mut self, answer: Node<'_>) {
+        let mut names = ["citations", "search_results", "search_info", "web_search"].into_iter();
+        if names.any(|name| answer.get(name).is_some_and(|it| !it.is_empty())) {
+            self.push(Piece::Hosted);
+        }
+    }
+
     pub(crate) fn find(&self, name: &Name) -> Option<Part> {
         self.names.get(name).copied()
     }

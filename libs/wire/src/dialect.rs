@@ -77,6 +77,9 @@ pub trait Conversation: Dialect {
     /// Gives the provider's prompt cache an order for the whole request. False if it takes none.
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool;
 
+    /// Whether an answer's thinking returns in the next request, for the provider to verify.
+    fn takes_thinking_back(&self) -> bool;
+
     fn streaming(&self) -> Streaming;
 
     /// Reads one event of a stream. `name` is its frame's, if that has one.

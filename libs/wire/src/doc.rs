@@ -49,6 +49,12 @@ impl<'a> Doc<'a> {
         self
     }
 
+    /// This string with another after it.
+    pub fn append(&mut self, more: Node<'_>) {
+        let (start, end) = (self.to_bytes(0), more.raw());
+        *self = Self::Raw([&start[..start.len() - 1], &end[1..]].concat().into());
+    }
+
     /// `source_size` spares a large document from being moved as it grows.
     pub fn to_bytes(&self, source_size: usize) -> Bytes {
         let mut out = Vec::with_capacity(source_size + source_size / 8 + 256);

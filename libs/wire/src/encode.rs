@@ -1,14 +1,23 @@
 //! Turns pieces into a dialect's frames, or into its plain answer.
 
+mod detour;
+mod draft;
+
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use cachecar_core::Tokens;
-use cachecar_core::json::{Json, Spot};
+use cachecar_core::json::Spot;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Conversation, Decoder, Delta, Event, Finish, LARGEST_EVENT, Part, PartKind, Piece};
+use detour::Detour;
+pub use draft::{Draft, Written};
+
+use crate::translate::Alias;
+use crate::{
+    Conversation, Decoder, Delta, Event, Finish, LARGEST_EVENT, Notes, Part, PartKind, Piece,
+};
 
 pub struct Encoder {
     dialect: &'static dyn Conversation,
@@ -23,40 +32,9 @@ pub struct Encoder {
     size: usize,
     has_begun: bool,
     is_closed: bool,
+    detour: Option<Detour>,
     /// Reads the frames for whoever gets them next.
     decoder: Decoder,
-}
-
-/// The answer so far.
-pub struct Draft {
-    /// Whether the pieces come from this same dialect.
-    pub is_native: bool,
-    /// What a native answer says about itself. Otherwise null.
-    pub envelope: Value,
-    /// Makes the ids of an answer that brings none.
-    pub nonce: String,
-    pub created: u64,
-    pub model: String,
-    pub blocks: Vec<Written>,
-    /// By choice, with the provider's own word.
-    pub finishes: BTreeMap<u32, (Finish, String)>,
-    pub tokens: Tokens,
-    /// Whether a stream has its usage, where the request decides that.
-    pub reports_usage: bool,
-}
-
-pub struct Written {
-    pub part: Part,
-    /// Of a call.
-    pub id: String,
-    pub name: String,
-    /// The block as this same dialect wrote it. Otherwise null.
-    pub native: Value,
-    pub text: String,
-    pub signature: String,
-    pub citations: Vec<Value>,
-    /// Its place among the blocks that have been opened, once it has been.
-    pub position: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -142,8 +120,15 @@ impl Encoder {
             size: 0,
             has_begun: false,
             is_closed: false,
+            detour: None,
             decoder: Decoder::new(dialect),
         }
+    }
+
+    /// For the answer of a provider that speaks `source`, to a request that was translated.
+    pub fn after(mut self, source: &'static dyn Conversation, notes: &Notes) -> Self {
+        self.detour = Some(Detour::new(source, notes));
+        self
     }
 
     /// For pieces from this same dialect. Their ids and their own kinds of block are kept.
@@ -197,6 +182,8 @@ impl Encoder {
             let place = piece
                 .part()
                 .and_then(|part| self.places.get(&part).copied());
+            let is_hidden = matches!(piece, Piece::Start(part) if self.hides(*part));
+            let text_before = piece.part().and_then(|part| self.text_before(part));
             let block = place.map(|place| &mut self.draft.blocks[place]);
             match (piece, block) {
                 (Piece::Start(part), _) if part.kind == PartKind::Other && !is_native => {
@@ -204,12 +191,18 @@ impl Encoder {
                         "it has content that the app's API can't carry",
                     ));
                 }
+                _ if is_hidden => {}
+                (Piece::Start(part), _) if let Some(place) = text_before => {
+                    self.places.insert(*part, place);
+                }
+                (Piece::End(_), _) if text_before.is_some() => {}
                 (Piece::Start(part), _) => _ = self.start(*part),
                 (Piece::Call { id, name, .. }, Some(block)) => {
                     block.id.extend(block.id.is_empty().then_some(id.as_str()));
-                    block
-                        .name
-                        .extend(block.name.is_empty().then_some(name.as_str()));
+                    if block.name.is_empty() {
+                        block.name.clone_from(name);
+                        self.detour.iter().for_each(|it| it.rename(block));
+                    }
                 }
                 (Piece::Native(_, spot), Some(block)) => block.native = native(spot).into(),
                 (Piece::Citation(_, spot), Some(block)) => block.citations.extend(native(spot)),
@@ -255,6 +248,21 @@ impl Encoder {
         Ok(())
     }
 
+    fn hides(&self, part: Part) -> bool {
+        let detour = self.detour.as_ref();
+        detour.is_some_and(|it| it.hides(part, self.dialect, &self.draft))
+    }
+
+    /// The open block that a translated text joins. Clients read adjacent texts as one, so
+    /// guardrails must see one.
+    fn text_before(&self, part: Part) -> Option<usize> {
+        let place = self.draft.blocks.len().checked_sub(1)?;
+        let are_texts = [part, self.draft.blocks[place].part]
+            .iter()
+            .all(|it| it.kind == PartKind::Text);
+        (self.detour.is_some() && are_texts && self.unclosed.contains(&place)).then_some(place)
+    }
+
     fn start(&mut self, part: Part) -> usize {
         self.open_those_that_need_no_text();
         let place = self.draft.blocks.len();
@@ -265,6 +273,8 @@ impl Encoder {
             id: String::new(),
             name: String::new(),
             native: Value::Null,
+            namespace: None,
+            wrapped: None,
             text: String::new(),
             signature: String::new(),
             citations: Vec::new(),
@@ -291,10 +301,11 @@ impl Encoder {
             return;
         }
         let is_over = |other: &Written| {
-            let is_whole = || serde_json::from_str::<IgnoredAny>(&other.text).is_ok();
+            let takes_json = other.part.kind == PartKind::Call || other.wrapped.is_some();
+            let arguments = other.wrapped.as_ref().unwrap_or(&other.text);
             other.position.is_some()
                 && other.part.choice == block.part.choice
-                && (other.part.kind != PartKind::Call || is_whole())
+                && (!takes_json || serde_json::from_str::<IgnoredAny>(arguments).is_ok())
         };
         let position = blocks.iter().filter_map(|it| it.position).count();
         let mut over = self.unclosed.clone();
@@ -308,6 +319,10 @@ impl Encoder {
         self.size += text.len();
         if self.size > LARGEST_EVENT {
             return Err(Untold::Unreadable("it is too long to tell in another form"));
+        }
+        if let Some(wrapped) = &mut self.draft.blocks[place].wrapped {
+            *wrapped += text;
+            return Ok(());
         }
         let part = self.draft.blocks[place].part;
         if !self.unclosed.contains(&place)
@@ -327,8 +342,12 @@ impl Encoder {
         if !self.unclosed.contains(&place) {
             return;
         }
-        let block = &self.draft.blocks[place];
-        if block.part.kind == PartKind::Call && block.text.is_empty() {
+        let block = &mut self.draft.blocks[place];
+        self.detour.iter().for_each(|it| it.label(block));
+        if let Some(arguments) = block.wrapped.take() {
+            self.size -= arguments.len();
+            let _ = self.add(place, &Alias::input_of(arguments));
+        } else if block.part.kind == PartKind::Call && block.text.is_empty() {
             // A tool with no parameters streams no arguments, and apps parse them as JSON.
             let _ = self.add(place, "{}");
         } else if block.needs_no_text() {
@@ -384,59 +403,6 @@ impl Encoder {
             .frame(name, data.as_bytes());
         let event = self.decoder.decode(frame, None);
         event.map_err(|_| Untold::Unreadable("it does not fit a frame"))
-    }
-}
-
-impl Draft {
-    /// The blocks of a choice that have been opened.
-    pub fn blocks_of(&self, choice: u32) -> impl Iterator<Item = &Written> {
-        let blocks = self.blocks.iter();
-        blocks.filter(move |it| it.part.choice == choice && it.position.is_some())
-    }
-
-    pub fn has_calls(&self, choice: u32) -> bool {
-        self.blocks_of(choice).any(|it| it.part.kind.is_call())
-    }
-
-    /// Why a choice stopped: a native answer's own word, or else what `word` makes of it.
-    pub fn finish(&self, choice: u32, word: impl FnOnce(Finish) -> &'static str) -> Value {
-        match self.finishes.get(&choice) {
-            Some((_, own)) if self.is_native => own.as_str().into(),
-            finish => finish.map(|(finish, _)| word(*finish)).into(),
-        }
-    }
-
-    /// A native answer's own envelope, or else this one.
-    pub fn envelope_or(&self, fresh: impl FnOnce() -> Value) -> Value {
-        match self.envelope.is_object() {
-            true => self.envelope.clone(),
-            false => fresh(),
-        }
-    }
-}
-
-impl Written {
-    fn needs_no_text(&self) -> bool {
-        self.part.kind.is_call() || !self.native.is_null() || !self.signature.is_empty()
-    }
-
-    /// A call's id, which is made up if the provider gave none.
-    pub fn call_id(&self, draft: &Draft) -> String {
-        match self.id.is_empty() {
-            true => format!("call_{}{}", &draft.nonce[..16], self.part.number),
-            false => self.id.clone(),
-        }
-    }
-
-    /// A call's input as an object. What is cut short or names a member twice stays text, so
-    /// that none of it is lost.
-    pub fn input(&self) -> Value {
-        let json = Json::parse(self.text.clone()).ok();
-        let value = json.and_then(|it| serde_json::from_slice(it.bytes()).ok());
-        match value.filter(Value::is_object) {
-            None if self.text.is_empty() => json!({}),
-            value => value.unwrap_or_else(|| self.text.as_str().into()),
-        }
     }
 }
 

@@ -96,6 +96,14 @@ impl<'a> Address<'a> {
         } else {
             (Api::OpenAi, path)
         };
+        // Vercel's SDK takes the version to be part of a base URL, and Anthropic's own does not.
+        let unversioned = || {
+            Endpoint::all().find(|it| it.api() == api && it.path.strip_prefix("/v1") == Some(path))
+        };
+        let path = match api == Api::Anthropic && !path.starts_with("/v1/") {
+            true => unversioned()?.path,
+            false => path,
+        };
         path.starts_with("/v1/").then_some(Self { api, path })
     }
 

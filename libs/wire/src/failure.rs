@@ -7,7 +7,7 @@ use http::header::RETRY_AFTER;
 use http::{HeaderValue, StatusCode};
 
 use crate::framing::Framing;
-use crate::{Answer, Api, Conversation, Event};
+use crate::{Answer, Api, Body, Conversation, Event};
 
 /// Words in the code of an error that another target might not have met.
 #[rustfmt::skip]
@@ -88,6 +88,32 @@ impl Event {
 }
 
 impl Answer {
+    /// Whether the account has no money left. Anthropic says that with a 400.
+    pub fn is_out_of_credit(&self) -> bool {
+        let says_so = || self.error_words().contains("credit balance is too low");
+        self.status == StatusCode::PAYMENT_REQUIRED
+            || (self.status == StatusCode::BAD_REQUEST && says_so())
+    }
+
+    /// Whether the server has no such route, and not just no such model, response or item.
+    pub fn lacks_route(&self) -> bool {
+        let names_a_thing = |words: String| {
+            ["model", "deployment", " id "]
+                .iter()
+                .any(|it| words.contains(it))
+        };
+        matches!(self.status.as_u16(), 404 | 405 | 501) && !names_a_thing(self.error_words())
+    }
+
+    fn error_words(&self) -> String {
+        let Body::Whole(whole) = &self.body else {
+            return String::new();
+        };
+        let root = whole.json().map(|json| json.root());
+        let words = root.and_then(|root| words(root.get("error").unwrap_or(root)));
+        words.unwrap_or_default().to_lowercase()
+    }
+
     /// Another API's error, in the shape of `api`.
     pub fn translated_error(api: Api, status: StatusCode, body: &Event) -> Self {
         let root = body.json().map(|json| json.root());

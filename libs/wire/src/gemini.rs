@@ -131,6 +131,10 @@ impl Conversation for Gemini {
         false
     }
 
+    fn takes_thinking_back(&self) -> bool {
+        false
+    }
+
     fn streaming(&self) -> Streaming {
         Streaming {
             framing: Framing::Sse,

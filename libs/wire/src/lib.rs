@@ -16,6 +16,7 @@ pub mod embeddings;
 pub mod gemini;
 pub mod handles;
 pub mod messages;
+pub mod model_list;
 pub mod responses;
 pub mod system_one;
 
@@ -45,11 +46,13 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod texts;
+mod thought;
 mod translate;
 mod usage;
 
 pub use answer::{Answer, Body, Broken, Events};
 pub use api::Api;
+pub use call_id::shorten_ids;
 pub use decode::{Decoder, LARGEST_EVENT};
 pub use dialect::{Conversation, Dialect, Streaming};
 pub use encode::{Encoder, FixedAnswer, Untold};
@@ -60,12 +63,13 @@ pub use framing::FramingError;
 pub use labels::is_label;
 pub use marks::{Directive, Life, Place, has_directive};
 pub use models::Models;
-pub use other_routes::{NamedModel, OtherRoute, StoredAction, relink};
+pub use other_routes::{NamedModel, OtherRoute, StoredAction, relink, rename_in_batch};
 pub use prompt::{Block, Content, Format, Prompt, Role, Settings, Tool, Turn};
 pub use reliance::Reliance;
 pub use request::{BYTES_PER_TOKEN, Request};
 pub use splice::Splicer;
 pub use summary::{Ending, Summary};
 pub use texts::{Site, Text, Texts};
-pub use translate::{Notes, Translated, Writer, translate};
+pub use thought::remove_foreign_thinking;
+pub use translate::{Notes, Recipient, Translated, Writer, translate};
 pub use usage::UsageFinder;

@@ -121,7 +121,7 @@ pub fn has_signature(item: Node<'_>) -> bool {
     let sealed = item.text("encrypted_content");
     item.get("signature").is_some_and(|it| !it.is_empty())
         || item.has("type", "redacted_thinking")
-        || sealed.is_some_and(|it| !is_base64(it.as_bytes()))
+        || sealed.is_some_and(|it| !is_base64(it.as_bytes()) || crate::thought::is_labelled(&it))
 }
 
 fn is_tool_result(object: Node<'_>) -> bool {

@@ -114,6 +114,10 @@ impl Conversation for Messages {
         true
     }
 
+    fn takes_thinking_back(&self) -> bool {
+        true
+    }
+
     fn streaming(&self) -> Streaming {
         Streaming {
             framing: Framing::Sse,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use cachecar_core::ApiError;
 use cachecar_core::json::{Edits, Json, quote};
 use http::Method;
 use memchr::memmem;
@@ -17,7 +18,8 @@ pub enum OtherRoute<'a> {
     Moderation(Endpoint),
     /// About a response that the provider keeps, by its id.
     Stored(&'a str, StoredAction),
-    ModelList,
+    /// With a name, if one model is asked for.
+    ModelList(Option<&'a str>),
     /// Its answers hold links to the provider. See [`relink`].
     Batches,
     /// Its bodies may be of any size, and name no model.
@@ -58,13 +60,34 @@ impl<'a> OtherRoute<'a> {
             (Api::OpenAi, &Method::GET, ["responses", id, _]) => {
                 Self::Stored(id, StoredAction::Other)
             }
-            (_, &Method::GET, ["models", ..]) => Self::ModelList,
+            (_, &Method::GET, ["models", ..]) => Self::ModelList(path.strip_prefix("/v1/models/")),
             (Api::Anthropic, _, ["messages", "batches", .., "results"])
             | (_, _, ["files" | "uploads", ..]) => Self::Files,
             (Api::Anthropic, _, ["messages", "batches", ..]) => Self::Batches,
             _ => Self::Unknown,
         }
     }
+}
+
+/// A new batch, with each model under the name that `rename` gives it, if any.
+pub fn rename_in_batch(
+    body: Bytes,
+    rename: impl Fn(&str) -> Result<Option<String>, ApiError>,
+) -> Result<Bytes, ApiError> {
+    let Ok(json) = Json::parse(body) else {
+        return Err(ApiError::invalid("the body is not JSON, or is too complex"));
+    };
+    let mut edits = Edits::new(&json);
+    for node in json
+        .root()
+        .list("requests")
+        .filter_map(|it| it.at(&["params", Request::MODEL]))
+    {
+        if let Some(name) = rename(&node.as_str().unwrap_or_default())? {
+            edits.replace(node, quote(&name));
+        }
+    }
+    Ok(edits.into_bytes())
 }
 
 /// A batch's `results_url` is absolute, and the SDK follows it with the app's key. This points it

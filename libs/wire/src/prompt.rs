@@ -11,6 +11,8 @@ pub struct Prompt<'a> {
     /// A system prompt is a turn too, wherever its dialect keeps it.
     pub turns: Vec<Turn<'a>>,
     pub(crate) tool_choice: Option<ToolChoice<'a>>,
+    /// The last turn, if the model is to go on from its last word.
+    pub(crate) prefill: Option<Node<'a>>,
     /// The objects that were read, each with the members that were understood.
     pub(crate) accounts: Vec<(Node<'a>, &'static [&'static str])>,
     /// The first thing that was not understood.
@@ -40,7 +42,8 @@ pub struct Settings<'a> {
     pub(crate) user: Option<Node<'a>>,
     pub(crate) frequency_penalty: Option<Node<'a>>,
     pub(crate) presence_penalty: Option<Node<'a>>,
-    pub(crate) parallel_calls: Option<Node<'a>>,
+    /// The setting that allows one tool call at most.
+    pub(crate) single_call: Option<Node<'a>>,
     pub(crate) cached_content: Option<Node<'a>>,
     /// The caller's mark for the whole request.
     pub(crate) mark: Option<Node<'a>>,
@@ -70,8 +73,11 @@ pub struct Tool<'a> {
 pub struct Function<'a> {
     pub name: Node<'a>,
     pub description: Option<Node<'a>>,
+    /// Of its arguments. For free text, its grammar.
     pub schema: Option<Node<'a>>,
     pub is_strict: bool,
+    /// Whether it takes free text.
+    pub is_free: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -108,15 +114,18 @@ pub enum Content<'a> {
     /// Never empty: providers refuse an empty block.
     Text(Node<'a>),
     Thinking,
-    /// An image or a document, by a URL that may be a data URL.
+    /// An image or a document.
     Media {
-        url: Node<'a>,
+        /// A URL, which may be a data URL, or an object with a `media_type` and Base64 `data`.
+        source: Node<'a>,
     },
     Call {
         id: Node<'a>,
         name: Node<'a>,
-        /// An object, or a string that holds one.
+        namespace: Option<Node<'a>>,
+        /// An object, or a string that holds one or free text.
         arguments: Node<'a>,
+        is_free: bool,
         signature: Option<Node<'a>>,
     },
     Result {
@@ -145,6 +154,7 @@ impl<'a> Prompt<'a> {
             tools: Vec::new(),
             turns: Vec::new(),
             tool_choice: None,
+            prefill: None,
             accounts: Vec::new(),
             obstacle: None,
         }
@@ -161,6 +171,16 @@ impl<'a> Prompt<'a> {
         self.accounts.push((object, known));
     }
 
+    /// The same for an object that may be absent.
+    pub(crate) fn account_member(
+        &mut self,
+        holder: Node<'a>,
+        name: &str,
+        known: &'static [&'static str],
+    ) {
+        self.accounts.extend(holder.get(name).map(|it| (it, known)));
+    }
+
     pub(crate) fn obstruct<T>(
         &mut self,
         at: Node<'a>,
@@ -174,6 +194,15 @@ impl<'a> Prompt<'a> {
     pub(crate) fn string(&mut self, object: Node<'a>, name: &'static str) -> Option<Node<'a>> {
         let text = object.get(name).filter(|it| it.kind() == Kind::String);
         text.or_else(|| self.obstruct(object, name, "it must be a string"))
+    }
+
+    pub(crate) fn choice_by_word(&mut self, word: Node<'a>) -> Option<ToolChoice<'a>> {
+        match word.as_str().as_deref() {
+            Some("auto") => Some(ToolChoice::Auto),
+            Some("none") => Some(ToolChoice::None),
+            Some("required" | "any") => Some(ToolChoice::Required),
+            _ => self.obstruct(word, "", NO_EQUIVALENT),
+        }
     }
 
     /// The items of an optional array.
@@ -243,6 +272,25 @@ impl<'a> Format<'a> {
 }
 
 impl<'a> Tool<'a> {
+    /// A tool as Responses writes it, with its name beside its type.
+    pub(crate) fn flat(node: Node<'a>) -> Self {
+        match node.has("type", "custom") {
+            true => Self::free(node, node, &["format", "definition"]),
+            false => Self::new(
+                node,
+                node.has("type", "function").then_some(node),
+                &["parameters"],
+            ),
+        }
+    }
+
+    /// A tool that takes free text.
+    pub(crate) fn free(node: Node<'a>, about: Node<'a>, grammar: &[&str]) -> Self {
+        let mut tool = Self::new(node, Some(about), grammar);
+        tool.function.iter_mut().for_each(|it| it.is_free = true);
+        tool
+    }
+
     /// `function` is the object with the tool's name, and `schema` names its member for that.
     pub(crate) fn new(node: Node<'a>, function: Option<Node<'a>>, schema: &[&str]) -> Self {
         let read = |function: Node<'a>| {
@@ -251,6 +299,7 @@ impl<'a> Tool<'a> {
                 description: function.get("description").filter(|it| !it.is_empty()),
                 schema: function.at(schema).filter(|it| !it.is_empty()),
                 is_strict: function.flag("strict"),
+                is_free: false,
             })
         };
         Self {

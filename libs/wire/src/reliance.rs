@@ -16,6 +16,9 @@ pub enum Reliance {
     /// A file by its id.
     #[strum(serialize = "remote_content")]
     ProviderFile,
+    /// A tool of the provider's, on a store or in a container that it keeps.
+    #[strum(serialize = "server_tool")]
+    StatefulTool,
     /// Something else by an id that only this provider knows.
     ProviderState,
 }
@@ -56,6 +59,10 @@ pub fn of_extension(name: &str, value: Node<'_>) -> Option<Reliance> {
             .then_some(Reliance::ServerTool),
         "data_sources" => Some(Reliance::ServerTool),
         _ if searches(name) && is_on(value) => Some(Reliance::ServerTool),
+        // A vendor's own settings, such as `venice_parameters`.
+        _ if name.ends_with("_parameters") || name == "extra_body" => {
+            of_members(value, of_extension)
+        }
         _ => None,
     }
 }
@@ -63,7 +70,11 @@ pub fn of_extension(name: &str, value: Node<'_>) -> Option<Reliance> {
 /// Some models search for every answer, and not every such answer shows it.
 pub fn of_model(model: &str) -> Option<Reliance> {
     let mut words = model.split(['/', '-', ':', '.', '_']);
-    let searches = |word| matches!(word, "search" | "online" | "sonar" | "compound");
+    let searches = |word: &str| {
+        ["search", "online", "sonar", "compound"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it))
+    };
     words.any(searches).then_some(Reliance::ServerTool)
 }
 

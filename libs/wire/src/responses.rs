@@ -4,6 +4,7 @@ mod decode;
 mod encode;
 mod read;
 pub mod stored;
+mod write;
 
 use bytes::Bytes;
 use cachecar_core::ApiError;
@@ -117,6 +118,10 @@ impl Conversation for Responses {
 
     fn direct<'a>(&self, fields: Node<'a>, order: Directive<'_>, edits: &mut Edits<'a>) -> bool {
         marks::direct_openai(fields, order, edits)
+    }
+
+    fn takes_thinking_back(&self) -> bool {
+        true
     }
 
     fn streaming(&self) -> Streaming {

@@ -60,6 +60,8 @@ struct Choice {
     finish: Option<String>,
     says_something: bool,
     has_calls: bool,
+    /// Such as an image, or an action in a dialect's own form.
+    has_other: bool,
     /// Kept only if it must be JSON.
     text: String,
 }
@@ -86,11 +88,7 @@ impl Summary {
                 Piece::Model(model) => self.model = Some(model.clone()),
                 Piece::Start(part) => self.start(*part),
                 Piece::Delta(delta) => self.add(delta.part, &delta.text),
-                Piece::End(part) => {
-                    if self.arguments.remove(part).is_some_and(|it| !is_json(&it)) {
-                        self.note(Ending::BadToolArguments);
-                    }
-                }
+                Piece::End(part) => self.end(*part),
                 Piece::Finish {
                     choice,
                     finish,
@@ -126,6 +124,7 @@ impl Summary {
         };
         let of_choice = |choice: &Choice| match choice {
             _ if choice.has_calls || !self.is_conversation => Ending::Complete,
+            _ if !choice.says_something && choice.has_other => Ending::Complete,
             _ if !choice.says_something => Ending::Empty,
             _ if self.wants_json && !is_json(&choice.text) => Ending::BadJson,
             _ => Ending::Complete,
@@ -143,9 +142,9 @@ impl Summary {
 
     fn start(&mut self, part: Part) {
         let choice = self.choices.entry(part.choice).or_default();
-        let acts = part.kind.is_call() || part.kind == PartKind::Other;
-        choice.has_calls |= acts;
-        self.calls_tools |= acts;
+        choice.has_calls |= part.kind.is_call();
+        choice.has_other |= part.kind == PartKind::Other;
+        self.calls_tools |= choice.has_calls || choice.has_other;
         if part.kind == PartKind::Call {
             self.arguments.insert(part, String::new());
         }
@@ -166,6 +165,12 @@ impl Summary {
             },
             PartKind::Refusal => self.note(Ending::Unfinished),
             _ => {}
+        }
+    }
+
+    fn end(&mut self, part: Part) {
+        if self.arguments.remove(&part).is_some_and(|it| !is_json(&it)) {
+            self.note(Ending::BadToolArguments);
         }
     }
 

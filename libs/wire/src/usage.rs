@@ -45,18 +45,21 @@ impl Names {
         let mut tokens = Tokens {
             input: usage.count(input).unwrap_or(old.input),
             cache_read: cached.unwrap_or(old.cache_read),
-            cache_write: detail(input_details, "cache_write_tokens").unwrap_or(old.cache_write),
+            cache_write: detail(input_details, "cache_write_tokens")
+                .max(usage.count("cache_creation_input_tokens"))
+                .unwrap_or(old.cache_write),
             cache_write_1h: 0,
             output: usage.count(output).unwrap_or(old.output),
             reasoning: detail(output_details, "reasoning_tokens").unwrap_or(old.reasoning),
         };
-        // xAI and Google count reasoning in the total, but not in the output.
+        // xAI and Google count reasoning in the total, but not in the output. Some do so with the cache.
         let total = usage.count("total_tokens").unwrap_or(0);
         let outside = total.saturating_sub(tokens.input.saturating_add(tokens.output));
-        let has_no_details = tokens.reasoning == 0 && tokens.uncached_input() == tokens.input;
-        if usage.get(output).is_none() {
+        if usage.get(output).is_none()
+            || outside == tokens.cache_read.saturating_add(tokens.cache_write)
+        {
             tokens.input += outside;
-        } else if outside == tokens.reasoning || has_no_details {
+        } else if outside == tokens.reasoning || tokens.reasoning == 0 {
             tokens.output += outside;
             tokens.reasoning = outside;
         }
@@ -96,7 +99,7 @@ pub fn counts_hosted_tools(usage: Node<'_>) -> bool {
             "server_side_tool",
         ]
         .iter();
-        words.any(|word| name.contains(word)) && is_used(value)
+        (words.any(|word| name.contains(word)) && is_used(value)) || counts_hosted_tools(value)
     })
 }
 

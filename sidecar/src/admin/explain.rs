@@ -52,6 +52,8 @@ pub struct Explanation {
     pub message: Option<String>,
     pub workflow: Option<String>,
     pub route: Vec<String>,
+    /// Why each target that would be skipped can't take the request.
+    pub skipped: BTreeMap<String, String>,
     pub key: Option<Key>,
     pub parts: BTreeMap<String, String>,
     /// Of the entry that would be served, in seconds.
@@ -108,8 +110,8 @@ impl Example {
 async fn explain(loaded: &Loaded, call: &mut Call) -> Result<Explanation, ApiError> {
     let (outcome, reason, hit) = match (call.bypass, lookup::peek(loaded, call).await?) {
         (Some(reason), _) => (Outcome::Bypass, reason.as_str(), None),
-        (None, Ok(hit)) => (hit.outcome(), hit.source, Some(hit)),
-        (None, Err(reason)) => (Outcome::Miss, reason, None),
+        (None, Ok(hit)) => (hit.outcome(), hit.source.as_str(), Some(hit)),
+        (None, Err(reason)) => (Outcome::Miss, reason.as_str(), None),
     };
     let shown = |(name, value): (String, Vec<u8>)| match name.as_str() {
         "credential" => (name, "[hidden]".into()),
@@ -121,6 +123,14 @@ async fn explain(loaded: &Loaded, call: &mut Call) -> Result<Explanation, ApiErr
         reason: reason.into(),
         message: None,
         workflow: call.policy(loaded).workflow.clone(),
+        skipped: (targets.clone())
+            .filter_map(|it| {
+                Some((
+                    it.to_string(),
+                    loaded.providers.obstacle(it, &call.request)?.message,
+                ))
+            })
+            .collect(),
         route: targets
             .map(|it| format!("{}/{}", it.provider(), it.model()))
             .collect(),

@@ -7,6 +7,7 @@ use axum::extract::State;
 use bytes::Bytes;
 use cachecar_core::{ApiError, Key};
 use cachecar_crds::spec::CacheConfigSpec;
+use cachecar_crds::spec::providers::Model;
 use cachecar_exact::Purge;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -62,9 +63,8 @@ impl Order {
             (Some(key), None, false) => Ok(Purge::Key(key)),
             (None, Some(name), false) => {
                 // Entries bear the name of the first target, as no other's answers are stored.
-                let model = spec.models.iter().find(|model| model.name == name);
-                let target = model.and_then(|model| model.targets.first());
-                Ok(Purge::Model(target.map_or(name, |it| it.model.clone())))
+                let target = Model::first_target(&spec.models, &name);
+                Ok(Purge::Model(target.map_or(&*name, |it| it.1).into()))
             }
             (None, None, true) => Ok(Purge::All),
             _ => Err(ApiError::invalid(

@@ -3,6 +3,7 @@
 //! With no chain they pass through, so that a whole SDK works. With one, most would be a way round
 //! it, so only those that can be checked, or that carry no text, are served.
 
+mod models;
 mod stored;
 
 use std::sync::Arc;
@@ -12,9 +13,9 @@ use bytes::Bytes;
 use cachecar_core::json::Edits;
 use cachecar_core::{ApiError, Purpose, Record, Share};
 use cachecar_guardrails::Prompted;
-use cachecar_providers::Target;
+use cachecar_providers::{Route, Target};
 use cachecar_wire::{Answer, Api, Endpoint, Event, NamedModel, OtherRoute, Request, StoredAction};
-use cachecar_wire::{could_climb, is_within, relink, responses};
+use cachecar_wire::{could_climb, is_within, relink, rename_in_batch, responses};
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{Method, StatusCode};
@@ -71,7 +72,7 @@ pub async fn serve(
         }
         OtherRoute::Stored(id, StoredAction::Read) => stored::read(&errand, head, id).await?,
         OtherRoute::Stored(id, StoredAction::Delete) => stored::delete(&errand, head, id).await?,
-        OtherRoute::ModelList => errand.pass_through(None, bodiless(head)).await?,
+        OtherRoute::ModelList(name) => models::list(&errand, head, name).await?,
         _ if !is_open => {
             let message = "a guardrail chain is in force and can't check this route; \
                            spec.unguardedRoutes can open it";
@@ -167,9 +168,10 @@ impl Errand<'_> {
     /// A prompt for a virtual model goes to its first target, and never to another provider.
     async fn send(&self, mut head: Parts, mut body: Bytes) -> Result<Response, ApiError> {
         let named = NamedModel::find(&body);
-        let target = named
+        let route = named
             .as_ref()
-            .and_then(|it| self.loaded.providers.first_target(&it.model));
+            .and_then(|it| self.loaded.providers.virtual_route(&it.model));
+        let target = route.as_ref().map(Route::first);
         if let Some((named, target)) = named.zip(target) {
             body = named.replace(&body, target.model());
         }
@@ -181,10 +183,43 @@ impl Errand<'_> {
     async fn relinked(&self, head: Parts, body: Incoming) -> Result<Response, ApiError> {
         let host = head.headers.get(HOST).and_then(|it| it.to_str().ok());
         let base_url = format!("http://{}/anthropic", host.unwrap_or_default());
-        let (mut head, body) = self
-            .pass_through(None, as_it_is(head, body))
-            .await?
-            .into_parts();
+        let request = match self.may_name_something(&head) && head.uri.path().ends_with("/batches")
+        {
+            true => self.new_batch(head, body).await?,
+            false => as_it_is(head, body),
+        };
+        let batches = self.pass_through(None, request).await?;
+        self.edit(batches, |body| relink(body, &base_url)).await
+    }
+
+    /// A batch is fetched from the first provider of its API, so its models must be there.
+    async fn new_batch(
+        &self,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<http::Request<Body>, ApiError> {
+        let (body, _share) = self.read(&mut head, body).await?;
+        let providers = &self.loaded.providers;
+        let body = rename_in_batch(body, |name| {
+            match providers.virtual_route(name).as_ref().map(Route::first) {
+                Some(target) if !providers.is_first_of(self.api, target) => {
+                    let message =
+                        format!("`model` leads to {target}, and batches go to the first provider");
+                    Err(ApiError::invalid(message).with_param("model"))
+                }
+                target => Ok(target.map(|it| it.model().to_string())),
+            }
+        })?;
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        Ok(http::Request::from_parts(head, body.into()))
+    }
+
+    async fn edit(
+        &self,
+        response: Response,
+        edit: impl FnOnce(Bytes) -> Bytes,
+    ) -> Result<Response, ApiError> {
+        let (mut head, body) = response.into_parts();
         let body = axum::body::to_bytes(body, self.loaded.limits.answer())
             .await
             .map_err(|_| {
@@ -192,7 +227,7 @@ impl Errand<'_> {
                 ApiError::new(StatusCode::BAD_GATEWAY, "upstream_error", message)
             })?;
         head.headers.remove(CONTENT_LENGTH);
-        Ok(Response::from_parts(head, relink(body, &base_url).into()))
+        Ok(Response::from_parts(head, edit(body).into()))
     }
 
     /// To `target`, or else to the first provider of the API.

@@ -96,6 +96,9 @@ fn print(explanation: &Explanation) {
     line("workflow", explanation.workflow.clone());
     let route = &explanation.route;
     line("route", (!route.is_empty()).then(|| route.join(", then ")));
+    for (target, cause) in &explanation.skipped {
+        line("skipped", Some(format!("{target}: {cause}")));
+    }
     line("key", explanation.key.map(String::from));
     for (name, value) in &explanation.parts {
         println!("    {name}: {value}");

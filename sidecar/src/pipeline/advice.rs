@@ -5,13 +5,15 @@ use cachecar_core::Record;
 use cachecar_exact::Absence;
 
 use super::Call;
+use super::detail::Cause;
 use super::lookup::Miss;
 use crate::gateway::Loaded;
 
 pub fn missed(loaded: &Loaded, call: &Call, miss: &Miss) -> Option<Box<Watch>> {
-    let is_fault = [Absence::StoreDown, Absence::Unreadable]
-        .map(<&str>::from)
-        .contains(&miss.reason);
+    let is_fault = matches!(
+        miss.reason,
+        Cause::Exact(Absence::StoreDown | Absence::Unreadable)
+    );
     let is_wanted = call.max_age < call.ttl || miss.shadowed.is_some();
     if !call.uses_exact || is_fault || is_wanted {
         return None;

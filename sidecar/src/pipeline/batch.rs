@@ -20,7 +20,8 @@ pub use kept::Vectors;
 
 use self::kept::Kept;
 use super::Call;
-use super::lookup::{self, Hit, STALE};
+use super::detail::Source;
+use super::lookup::{self, Hit};
 use crate::gateway::Loaded;
 
 pub struct Batch {
@@ -91,7 +92,7 @@ impl Batch {
                 }
             }
         }
-        self.hit(call, source.into()).ok_or(absence)
+        self.hit(call, Source::Exact(source)).ok_or(absence)
     }
 
     /// For when every target has failed: expired vectors stand in for those that are missing.
@@ -106,7 +107,7 @@ impl Batch {
         {
             input.kept = Some(Kept::read(loaded, call, entry?).ok()?);
         }
-        let hit = self.hit(call, STALE)?;
+        let hit = self.hit(call, Source::Stale)?;
         let vectors = hit.vectors.as_ref()?;
         (!vectors.are_purged(loaded, call)).then_some(hit)
     }
@@ -117,7 +118,7 @@ impl Batch {
     }
 
     /// A server may have changed its model under one name. Vectors unlike the newest are let go.
-    fn hit(&mut self, call: &Call, source: &'static str) -> Option<Hit> {
+    fn hit(&mut self, call: &Call, source: Source) -> Option<Hit> {
         let kept = self.distinct.iter().filter_map(|it| it.kept.as_ref());
         let newest = kept.max_by_key(|it| it.entry.stored_at)?.vector.clone();
         for input in &mut self.distinct {

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use cachecar_core::{Entry, Key, Share};
+use cachecar_core::{Entry, Key, Share, Tokens};
 use cachecar_guardrails::Verdict;
 use cachecar_providers::Meter;
 use cachecar_wire::{Answer, Body, Broken, Event, Events, Summary};
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
 
+use super::detail::Source;
 use super::dispatch::Sent;
-use super::lookup::{COALESCED, Hit, Miss};
+use super::lookup::{Hit, Miss};
 use super::storable::{Facts, NotStored};
 use super::{Call, Report, respond};
 use crate::Response;
@@ -30,6 +31,7 @@ pub struct Delivery {
     /// The caller may have turned down an answer that other pods still hold.
     replaces: bool,
     is_background: bool,
+    is_uncounted: bool,
     purge_epoch: u64,
     facts: Facts,
     /// Of what the app has got, for an edit can break what was whole.
@@ -61,6 +63,7 @@ impl Delivery {
             uses_exact: call.uses_exact,
             replaces: call.max_age < call.ttl,
             is_background: settings.is_background,
+            is_uncounted: false,
             purge_epoch: sent.purge_epoch,
             meter,
             loaded,
@@ -78,11 +81,7 @@ impl Delivery {
             Body::Whole(whole) => {
                 self.summary.read(&whole);
                 let body = whole.into_bytes();
-                if let (true, Some(id), None) =
-                    (self.is_background, &self.summary.id, self.summary.tokens)
-                {
-                    Box::pin(Note::Uncounted.write(&self.loaded, id)).await;
-                }
+                self.note_background().await;
                 if body.len() > self.loaded.limits.stored_answer() {
                     self.give_up(NotStored::TooLarge);
                 }
@@ -99,6 +98,22 @@ impl Delivery {
             }
         };
         respond::assemble(answer.status, headers, body)
+    }
+
+    /// Leaves a background response to be counted when it is fetched, unless its usage comes here.
+    async fn note_background(&mut self) {
+        let Some(id) = self.summary.id.as_ref().filter(|_| self.is_background) else {
+            return;
+        };
+        let is_uncounted = self.summary.tokens.unwrap_or_default() == Tokens::default();
+        match (
+            std::mem::replace(&mut self.is_uncounted, is_uncounted),
+            is_uncounted,
+        ) {
+            (false, true) => Box::pin(Note::Uncounted.write(&self.loaded, id)).await,
+            (true, false) => drop(Box::pin(Note::Uncounted.take(&self.loaded, id)).await),
+            _ => {}
+        }
     }
 
     fn give_up(&mut self, reason: NotStored) {
@@ -157,7 +172,7 @@ impl Delivery {
             self.loaded.exact.put(entry.clone(), miss.lease).await;
         }
         if let Some(lead) = miss.lead {
-            lead.share(Hit::exact(entry, COALESCED));
+            lead.share(Hit::exact(entry, Source::Coalesced));
         }
     }
 }
@@ -206,7 +221,10 @@ impl Relay {
         let mut status = http::StatusCode::OK;
         while let Some(item) = self.events.next().await {
             match &item {
-                Ok(event) => self.record(event),
+                Ok(event) => {
+                    self.record(event);
+                    self.delivery.note_background().await;
+                }
                 Err(error) => {
                     status = error.status;
                     let veto = self.delivery.verdicts.iter().find_map(Verdict::no_store);

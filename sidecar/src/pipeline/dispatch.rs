@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use cachecar_core::ApiError;
 use cachecar_guardrails::{Chain, Encoding, Guard, Prompted};
 use cachecar_providers::{Attempt, Meter, Target, Turn};
 use cachecar_wire::{Answer, Request};
+use http::HeaderValue;
 
 use super::Call;
 use crate::gateway::Loaded;
@@ -39,6 +41,7 @@ pub async fn send<'a>(
         .map(|it| (it, false))
         .collect();
     let mut last = (0, Attempt::Resting, Vec::new());
+    let mut skipped = Vec::new();
     while let Some((place, has_rested)) = queue.pop_front() {
         let turn = Turn {
             is_first: place == 0,
@@ -67,7 +70,9 @@ pub async fn send<'a>(
         match attempt {
             Attempt::Resting => queue.push_back((place, true)),
             // That a backup was not tried tells the app less than the failure before it.
-            Attempt::Skipped(_) if place > 0 => {}
+            Attempt::Skipped(error) if place > 0 => {
+                skipped.extend(skip_notice(&targets[place], &error))
+            }
             Attempt::Answered(_) => {
                 last = (place, attempt, guards);
                 break;
@@ -76,14 +81,25 @@ pub async fn send<'a>(
         }
     }
     let (place, attempt, guards) = last;
+    let has_failed = !matches!(attempt, Attempt::Answered(_));
+    let mut answer = attempt.into_answer(call.request.endpoint.api());
+    for notice in skipped {
+        answer.headers.append("x-cachecar-skipped", notice);
+    }
     Sent {
-        has_failed: !matches!(attempt, Attempt::Answered(_)),
-        answer: attempt.into_answer(call.request.endpoint.api()),
+        has_failed,
+        answer,
         target: &targets[place],
         is_backup: place > 0,
         purge_epoch,
         guards,
     }
+}
+
+fn skip_notice(target: &Target, error: &ApiError) -> Option<HeaderValue> {
+    format!("{target}; field={:?}", error.param.as_ref()?)
+        .try_into()
+        .ok()
 }
 
 /// Failover is no way round a guardrail, so a backup's own chains run on top of the request's.

@@ -1,8 +1,10 @@
 //! Keeps an app's read time-out from firing while the gateway withholds a provider's events.
 //!
-//! Events are withheld until the first output, for failover, and by guardrails. The app hears from
-//! the gateway when the gateway hears from the provider, so a dead provider still times out.
+//! Events are withheld until the first output, for failover, by guardrails, and from a request that
+//! waits for another. The app hears from the gateway when the gateway hears from the provider, so a
+//! dead provider still times out.
 
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -26,25 +28,27 @@ const TICKS_WITH_KEEP_ALIVES: u32 = 2;
 const TICKS_WITH_OUTPUT: u32 = 10;
 const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 
+/// Set once a request calls a provider itself: its meter, and the headers that are known by then.
+pub type Calling = Arc<OnceLock<(Meter, HeaderMap)>>;
+
 struct Clock {
     ticks: Interval,
-    meter: Meter,
+    calling: Calling,
     last: Pulse,
 }
 
-/// The response to a request for a stream. `headers` are its own if it must begin early.
+/// The response to a request for a stream.
 pub async fn until(
     response: impl Future<Output = Response> + Send + 'static,
     dialect: &'static dyn Conversation,
-    meter: Meter,
-    mut headers: HeaderMap,
+    calling: Calling,
 ) -> Response {
     let mut ticks = interval_at(Instant::now() + TICK, TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut clock, mut response) = (
         Clock {
             ticks,
-            meter,
+            calling,
             last: Pulse::default(),
         },
         response.boxed(),
@@ -65,6 +69,11 @@ pub async fn until(
             break;
         }
     }
+    let mut headers = clock
+        .calling
+        .get()
+        .map(|it| it.1.clone())
+        .unwrap_or_default();
     headers.insert(CONTENT_TYPE, EVENT_STREAM);
     let first = stream::iter([Ok(Frame::keep_alive().into_bytes())]);
     let rest = response.then(move |response| as_stream(response, dialect));
@@ -94,7 +103,14 @@ async fn as_stream(response: Response, dialect: &'static dyn Conversation) -> Bo
 impl Clock {
     /// What the provider has sent since the last tick.
     fn heard(&mut self) -> Pulse {
-        let last = std::mem::replace(&mut self.last, self.meter.pulse());
+        // A wait for an identical request has a limit of its own.
+        let Some((meter, _)) = self.calling.get() else {
+            return Pulse {
+                events: 1,
+                keep_alives: 0,
+            };
+        };
+        let last = std::mem::replace(&mut self.last, meter.pulse());
         Pulse {
             events: self.last.events - last.events,
             keep_alives: self.last.keep_alives - last.keep_alives,

@@ -12,14 +12,10 @@ use tracing::{Instrument, info_span};
 
 use super::Call;
 use super::batch::{Batch, Vectors};
-use super::bypass::Bypass;
+use super::detail::{Cause, Source};
 use super::flight::{Joined, Lead, Waiters};
 use crate::gateway::Loaded;
 use crate::stored_responses::Note;
-
-const ABSENT: &str = "absent";
-pub const COALESCED: &str = "coalesced";
-pub const STALE: &str = "stale_if_error";
 
 pub enum Found {
     Hit(Hit),
@@ -29,7 +25,7 @@ pub enum Found {
 #[derive(Clone)]
 pub struct Hit {
     pub entry: Arc<Entry>,
-    pub source: &'static str,
+    pub source: Source,
     /// Only a semantic hit has one.
     pub score: Option<f32>,
     /// The answer, if it is made of many entries. `entry` then only sums them up.
@@ -39,7 +35,7 @@ pub struct Hit {
 /// A lookup that found nothing, with the duties that it took on. Dropping it gives them up.
 #[derive(Default)]
 pub struct Miss {
-    pub reason: &'static str,
+    pub reason: Cause,
     /// Toward waiters in this pod, and in others.
     pub lead: Option<Lead>,
     pub lease: Option<Lease>,
@@ -51,12 +47,8 @@ pub struct Miss {
     pub batch: Option<Batch>,
 }
 
-/// The exact tier, then an identical request in flight in this pod.
-pub async fn exact(loaded: &Loaded, call: &mut Call) -> Found {
-    let mut miss = match stored(loaded, call).await {
-        Found::Miss(miss) => miss,
-        hit => return hit,
-    };
+/// An identical request in flight in this pod.
+pub async fn join(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Found {
     // A caller that takes no answer of any age wants its own.
     let longest_wait = loaded.exact.longest_wait();
     if !call.uses_exact || is_shadow(loaded) || call.max_age.is_zero() || longest_wait.is_zero() {
@@ -79,12 +71,12 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
         let claim = loaded.exact.claim(&call.key, call.max_age);
         match claim.instrument(span).await {
             Claim::Go(lease) => miss.lease = lease,
-            Claim::Found(entry) => hit = Some(Hit::exact(entry, COALESCED)),
+            Claim::Found(entry) => hit = Some(Hit::exact(entry, Source::Coalesced)),
         }
         if let (None, Some(batch)) = (&hit, &mut miss.batch) {
             hit = Box::pin(batch.look_up(loaded, call)).await.ok();
             hit = hit.map(|hit| Hit {
-                source: COALESCED,
+                source: Source::Coalesced,
                 ..hit
             });
         }
@@ -99,7 +91,7 @@ pub async fn further(loaded: &Loaded, call: &Call, mut miss: Box<Miss>) -> Resul
 }
 
 /// Looks in both tiers, but waits for nobody. Returns the hit, or why there is none.
-pub async fn peek(loaded: &Loaded, call: &mut Call) -> Result<Result<Hit, &'static str>, ApiError> {
+pub async fn peek(loaded: &Loaded, call: &mut Call) -> Result<Result<Hit, Cause>, ApiError> {
     Ok(match stored(loaded, call).await {
         Found::Hit(hit) => Ok(hit),
         Found::Miss(mut miss) => {
@@ -115,14 +107,15 @@ pub async fn stale(loaded: &Loaded, call: &Call, miss: &mut Miss) -> Option<Hit>
         return None;
     }
     let hit = match loaded.exact.get_stale(&call.key, call.ttl).await {
-        Some(entry) => Hit::exact(entry, STALE),
+        Some(entry) => Hit::exact(entry, Source::Stale),
         None => miss.batch.as_mut()?.stale(loaded, call).await?,
     };
     let is_young_enough = hit.entry.age(SystemTime::now()) < call.control.max_age;
     (is_young_enough && !is_deleted(loaded, call, &hit.entry).await).then_some(hit)
 }
 
-async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
+/// The exact tier.
+pub async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
     let mut batch = Batch::of(loaded, call);
     let (reason, shadowed) = if call.uses_exact {
         let span = info_span!(target: "cachecar::trace", "exact lookup");
@@ -133,16 +126,16 @@ async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
             }
         };
         match found.instrument(span).await {
-            Ok(hit) if is_shadow(loaded) => ("shadow", Some(hit.entry)),
+            Ok(hit) if is_shadow(loaded) => (Cause::Shadow, Some(hit.entry)),
             Ok(hit) if is_deleted(loaded, call, &hit.entry).await => {
                 call.refuse_stored_answers();
-                ("deleted", None)
+                (Cause::Deleted, None)
             }
             Ok(hit) => return Found::Hit(hit),
-            Err(absence) => (absence.into(), None),
+            Err(absence) => (Cause::Exact(absence), None),
         }
     } else {
-        (call.bypass.map_or(ABSENT, Bypass::as_str), None)
+        (call.bypass.map_or(Cause::ABSENT, Cause::Bypass), None)
     };
     Found::Miss(Box::new(Miss {
         reason,
@@ -154,7 +147,7 @@ async fn stored(loaded: &Loaded, call: &mut Call) -> Found {
 
 pub(super) async fn whole(loaded: &Loaded, call: &Call) -> Result<Hit, Absence> {
     let (entry, store) = loaded.exact.get(&call.key, call.max_age).await?;
-    Ok(Hit::exact(entry, store.into()))
+    Ok(Hit::exact(entry, Source::Exact(store)))
 }
 
 async fn similar(
@@ -173,7 +166,7 @@ async fn similar(
         Lookup::Hit { entry, score } => {
             return Ok(Some(Hit {
                 entry,
-                source: "semantic",
+                source: Source::Semantic,
                 score: Some(score),
                 vectors: None,
             }));
@@ -181,8 +174,8 @@ async fn similar(
         Lookup::Miss(pending) => miss.semantic.insert(pending).reason(),
         Lookup::Skipped(reason) => reason,
     };
-    if miss.reason == ABSENT {
-        miss.reason = reason.into();
+    if matches!(miss.reason, Cause::Exact(Absence::Absent)) {
+        miss.reason = Cause::Semantic(reason);
     }
     Ok(None)
 }
@@ -212,7 +205,7 @@ pub(super) fn is_shadow(loaded: &Loaded) -> bool {
 }
 
 impl Hit {
-    pub fn exact(entry: Arc<Entry>, source: &'static str) -> Self {
+    pub fn exact(entry: Arc<Entry>, source: Source) -> Self {
         Self {
             entry,
             source,

@@ -88,7 +88,7 @@ impl Report {
 
     pub(super) fn hit(mut self, call: &Call, hit: &Hit, guard: Option<&Guard>) -> Response {
         self.record.outcome = hit.outcome();
-        self.record.reason = hit.source;
+        self.record.reason = hit.source.as_str();
         self.record.key = Some(hit.entry.key);
         self.record.tokens = hit.entry.tokens;
         if hit.entry.streamed {
@@ -150,7 +150,7 @@ impl Report {
 
     /// Returns the meter for the calls that will now be made.
     pub(super) fn missed(&mut self, call: &Call, miss: &Miss) -> Meter {
-        self.record.reason = miss.reason;
+        self.record.reason = miss.reason.as_str();
         self.record.outcome = match call.bypass {
             Some(_) => Outcome::Bypass,
             None => Outcome::Miss,

@@ -12,7 +12,8 @@ use http::header::{AGE, CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::lookup::{Hit, STALE};
+use super::detail::Source;
+use super::lookup::Hit;
 use crate::Response;
 
 const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
@@ -40,7 +41,8 @@ pub(super) fn hit(hit: &Hit) -> Response {
     let _ = write!(
         status,
         "cachecar; hit; ttl={left}; key=\"{}\"; detail={}",
-        entry.key, hit.source
+        entry.key,
+        hit.source.as_str()
     );
 
     let mut headers = HeaderMap::with_capacity(6);
@@ -63,7 +65,8 @@ pub(super) fn describe_stale(headers: &mut HeaderMap, entry: &Entry, failure: St
     let left = entry.ttl.as_secs_f64() - entry.age(SystemTime::now()).as_secs_f64();
     let (failure, left, key) = (failure.as_u16(), left.floor(), entry.key);
     let status = format!(
-        "cachecar; fwd=stale; fwd-status={failure}; ttl={left}; key=\"{key}\"; detail={STALE}"
+        "cachecar; fwd=stale; fwd-status={failure}; ttl={left}; key=\"{key}\"; detail={}",
+        Source::Stale.as_str()
     );
     headers.insert(X_CACHE, STALE_HIT);
     headers.insert(CACHE_STATUS, value(status));

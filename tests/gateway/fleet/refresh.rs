@@ -33,7 +33,9 @@ async fn every_pod_serves_the_fresh_answer_and_keeps_the_others() {
         for _ in 0..2 {
             until_it_serves(&there, &refresh(&here, "hi").await).await;
         }
-        assert_eq!(source(&here.chat("hi").await), "memory");
+        // A late announcement of the first refresh may have sent it to Redis once.
+        let is_in_memory = async || source(&here.chat("hi").await) == "memory";
+        eventually("the refreshing pod keeps its own answer", is_in_memory).await;
         assert_eq!(source(&there.chat("kept").await), "memory");
         assert_eq!(rig.provider.count(), 4);
     }

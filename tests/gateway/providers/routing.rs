@@ -189,7 +189,8 @@ async fn azure_gets_its_deployment_routes_version_and_key_header() {
 async fn a_target_that_cannot_take_a_request_is_skipped() {
     let pair = Pair::start("").await;
     let biased = with(to("back", CHAT, "hi"), json!({"logit_bias": {"1": 5}}));
-    for (path, request) in [(CHAT, biased), (RESPONSES, to("back", RESPONSES, "hi"))] {
+    let hosted = with(to("back", RESPONSES, "hi"), json!({"top_logprobs": 2}));
+    for (path, request) in [(CHAT, biased), (RESPONSES, hosted)] {
         for _ in 0..2 {
             let seen = pair.gateway.call(path, &request).await;
             assert_eq!((target(&seen), seen.cache()), ("backup/b", "MISS"));
@@ -197,10 +198,10 @@ async fn a_target_that_cannot_take_a_request_is_skipped() {
     }
     let seen = pair
         .gateway
-        .call(MESSAGES, &to("gpt", MESSAGES, "hi"))
+        .call(MESSAGES, &to("kev", MESSAGES, "hi"))
         .await;
     assert_eq!((seen.status, pair.counts()), (400, (0, 4)));
-    assert!(seen.body_text().contains("`model` leads to first/a"));
+    assert!(seen.body_text().contains("`model` leads to one/a"));
 }
 
 #[tokio::test]

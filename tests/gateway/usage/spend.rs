@@ -148,7 +148,7 @@ async fn a_background_response_is_counted_once() {
         )
     };
     provider.script([
-        response("queued", json!(null)),
+        response("queued", json!({"input_tokens": 0, "output_tokens": 0})),
         response("in_progress", json!(null)),
     ]);
     provider
@@ -170,6 +170,34 @@ async fn a_background_response_is_counted_once() {
         );
     }
     assert_eq!(spent(&gateway, 1).await, [json!(["m", 10, 5, false])]);
+}
+
+#[tokio::test]
+async fn a_background_stream_is_counted_once_whether_it_ends_or_is_cut() {
+    let event = |kind: &str, status, usage| {
+        let response = json!({"id": "resp_1", "model": "m", "status": status, "usage": usage});
+        json!({"type": format!("response.{kind}"), "response": response})
+    };
+    let done = event(
+        "completed",
+        "completed",
+        json!({"input_tokens": 10, "output_tokens": 5}),
+    );
+    let text = json!({"type": "response.output_text.delta", "output_index": 0, "delta": "Hi"});
+    let events = [event("created", "queued", json!(null)), text, done.clone()];
+    for count in [2, 3] {
+        let (provider, gateway) = start("").await;
+        provider.script([Reply::sse(
+            events[..count].iter().map(|it| format!("data: {it}\n\n")),
+        )]);
+        let whole = done["response"].clone();
+        provider.always(move |_| Reply::json(200, whole.clone()));
+        let request = with(ask(RESPONSES, "hi"), json!({"background": true}));
+        gateway.call(RESPONSES, &streamed(request)).await;
+        gateway.get(&format!("{RESPONSES}/resp_1")).seen().await;
+        let summary = gateway.ops_get("/admin/usage/summary").await.json();
+        assert_eq!(summary["total_tokens"], 15, "{count}");
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer
 from botocore.validate import validate_parameters
 
-from .script import CACHE_READ, OUTPUT, UNCACHED, Answer, Call, Json, Reply, halves
+from . import claude
+from .script import CACHE_READ, OUTPUT, SEAL, UNCACHED, Answer, Call, Json, Reply, halves
 
 MODEL = botocore.session.get_session().get_service_model("bedrock-runtime")
 REGION = "eu-west-1"
@@ -73,7 +74,12 @@ def check_request(call: Call) -> None:
     _, _, model, _ = call.path.split("/")
     body = call.json
     check({**body, "modelId": unquote(model)}, "ConverseRequest")
+    choice = next(iter(body.get("toolConfig", {}).get("toolChoice", {})), None)
+    claude.check_model(model, {"temperature", "topP"} & set(body.get("inferenceConfig", {})), choice)
+    claude.check_schema(body.get("outputConfig", {}))
     for index, message in enumerate(body["messages"]):
+        kinds = {kind for block in message["content"] for kind in block}
+        assert "document" not in kinds or "text" in kinds, "a document with no text"
         assert message["role"] == ["user", "assistant"][index % 2], "roles must alternate"
         assert message["content"] and all(block.get("text") != "" for block in message["content"])
         assert "toolConfig" in body or not any("toolUse" in block for block in message["content"])
@@ -84,6 +90,10 @@ def reply(call: Call, answer: Answer) -> Reply:
     if answer.status != 200:
         return Reply.json(answer.status, {"message": "scripted failure"})
     content: list[Json] = [{"text": "".join(answer.texts)}] if answer.texts else []
+    if answer.thinking:
+        content.insert(
+            0, {"reasoningContent": {"reasoningText": {"text": answer.thinking, "signature": SEAL}}}
+        )
     for index, (name, arguments) in enumerate(answer.calls):
         content.append({"toolUse": {"toolUseId": f"tooluse_{index}", "name": name, "input": arguments}})
     total = UNCACHED + CACHE_READ + OUTPUT
@@ -100,6 +110,8 @@ def reply(call: Call, answer: Answer) -> Reply:
     for index, block in enumerate(content):
         at = {"contentBlockIndex": index}
         deltas: list[Json] = [{"text": text} for text in answer.texts]
+        if "reasoningContent" in block:
+            deltas = [{"reasoningContent": it} for it in ({"text": answer.thinking}, {"signature": SEAL})]
         if use := block.get("toolUse"):
             deltas = [{"toolUse": {"input": half}} for half in halves(use.pop("input"))]
             events.append(("contentBlockStart", {**at, "start": block}))

@@ -6,7 +6,7 @@ import re
 from anthropic.types import Message, MessageCreateParams, RawMessageStreamEvent
 from pydantic import TypeAdapter
 
-from .script import CACHE_READ, OUTPUT, UNCACHED, Answer, Call, Json, Reply, halves
+from .script import CACHE_READ, OUTPUT, SEAL, UNCACHED, Answer, Call, Json, Reply, halves
 from .typed import check
 
 EVENT: TypeAdapter[RawMessageStreamEvent] = TypeAdapter(RawMessageStreamEvent)
@@ -17,18 +17,44 @@ def check_request(call: Call) -> None:
     body = call.json
     assert call.headers["x-api-key"] and "authorization" not in call.headers
     # The SDK's types describe a later version, which dropped these two.
-    assert call.headers["anthropic-version"] == "2023-06-01"
+    samplers = {"temperature", "top_p"} & set(body)
+    assert call.headers["anthropic-version"] == "2023-06-01" or not samplers
+    check_model(body["model"], samplers, body.get("tool_choice", {}).get("type"))
     assert 0 <= body.pop("temperature", 1) <= 1 and 0 <= body.pop("top_p", 1) <= 1
     check(body, MessageCreateParams)
 
+    assert all(stop.strip() for stop in body.get("stop_sequences", [])), "a blank stop sequence"
+    assert "@" not in body.get("metadata", {}).get("user_id", ""), "an address as the user's id"
+    check_schema(body.get("output_config", {}))
+    assert all(tool["input_schema"]["type"] == "object" for tool in body.get("tools", []))
+
     open_calls: list[str] = []
+    all_calls: list[str] = []
     for message in body["messages"]:
         blocks = message["content"]
-        assert blocks and all(block.get("text") != "" for block in blocks), "empty content"
+        blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
+        assert blocks and all(block.get("text", "x").strip() for block in blocks), "blank content"
+        assert all(block.get("signature", SEAL) == SEAL for block in blocks), "another's thinking"
         results = [block.get("tool_use_id") for block in blocks[: len(open_calls)]]
         assert set(results) == set(open_calls), "each call's result must open the next message"
         open_calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
         assert all(re.fullmatch(r"[\w-]+", id, re.ASCII) for id in open_calls)
+        all_calls += open_calls
+    assert len(set(all_calls)) == len(all_calls), "a call's id twice"
+    last = blocks[-1].get("text", "")
+    assert message["role"] == "user" or "sonnet-5" not in body["model"], "a prefill"
+    assert message["role"] == "user" or last == last.rstrip(), "a prefill that ends in white space"
+
+
+def check_model(model: str, samplers: set[str], choice: str | None) -> None:
+    """What Claude refuses wherever it runs."""
+    most_samplers = 1 if re.search(r"claude-\w+-4-[156]", model) else 0
+    assert "claude" not in model or len(samplers) <= most_samplers, f"{model} refuses {samplers}"
+    assert "fable-5-1" not in model or choice not in ("any", "tool"), "a forced call"
+
+
+def check_schema(output: object) -> None:
+    assert not re.search(r'"(minimum|maximum|minLength|maxLength)\\?":', json.dumps(output)), "a bound"
 
 
 def reply(call: Call, answer: Answer) -> Reply:
@@ -36,6 +62,8 @@ def reply(call: Call, answer: Answer) -> Reply:
     if answer.status != 200:
         return Reply.json(answer.status, ERROR)
     content: list[Json] = [{"type": "text", "text": "".join(answer.texts)}] if answer.texts else []
+    if answer.thinking:
+        content.insert(0, {"type": "thinking", "thinking": answer.thinking, "signature": SEAL})
     for index, (name, arguments) in enumerate(answer.calls):
         content.append({"type": "tool_use", "id": f"toolu_{index}", "name": name, "input": arguments})
     message: Json = {
@@ -69,6 +97,9 @@ def _events(message: Json, answer: Answer) -> list[Json]:
         if block["type"] == "text":
             empty = {**block, "text": ""}
             deltas = [{"type": "text_delta", "text": text} for text in answer.texts]
+        elif block["type"] == "thinking":
+            empty = {**block, "thinking": "", "signature": ""}
+            deltas = [{"type": f"{name}_delta", name: block[name]} for name in ("thinking", "signature")]
         else:
             empty = {**block, "input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves(block["input"])]

@@ -1,6 +1,7 @@
 """A gateway in front of the stand-ins, and the `openai` SDK in front of that."""
 
 import json
+from itertools import permutations
 
 import openai
 
@@ -8,18 +9,19 @@ from .bedrock import REGION
 from .script import Json
 
 TRANSLATED = ["claude", "bedrock", "gemini"]
-# Each provider has a virtual model of its own name.
+# Each provider has a virtual model of its own name, and each pair one such as `main-then-claude`.
 MODELS = {
+    "main": "gpt-5.6",
     "claude": "claude-sonnet-5",
     "bedrock": "us.anthropic.claude-sonnet-5-v1:0",
     "gemini": "gemini-3.5-flash",
-    "main": "gpt-5.6",
 }
 
 
 def manifest(url: str, bedrock_has_key: bool = True, **models: str) -> str:
     key = {"apiKey": {"secretKeyRef": {"name": "llm", "key": "key"}}}
     aws = {"region": REGION, **(key if bedrock_has_key else {})}
+    targets = {name: {"provider": name, "model": model} for name, model in (MODELS | models).items()}
     spec: Json = {
         "providers": [
             {"name": "main", "type": "openai", "baseUrl": f"{url}/v1", **key},
@@ -28,8 +30,11 @@ def manifest(url: str, bedrock_has_key: bool = True, **models: str) -> str:
             {"name": "gemini", "type": "gemini", "baseUrl": url, **key},
         ],
         "models": [
-            {"name": name, "targets": [{"provider": name, "model": model}]}
-            for name, model in (MODELS | models).items()
+            *({"name": name, "targets": [target]} for name, target in targets.items()),
+            *(
+                {"name": f"{first}-then-{second}", "targets": [targets[first], targets[second]]}
+                for first, second in permutations(targets, 2)
+            ),
         ],
         "failover": {"retries": 0},
     }

@@ -8,6 +8,7 @@ Json = dict[str, Any]
 
 # Every answer uses these tokens.
 UNCACHED, CACHE_READ, OUTPUT = 10, 90, 7
+SEAL = "RXVZRENrZ0lBeEFC+/8="
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,14 @@ class Answer:
     texts: tuple[str, ...] = ("Hello", " there ☃")
     # Each tool's name and arguments.
     calls: list[tuple[str, Json]] = field(default_factory=list)
+    # Signed thinking, ahead of the rest.
+    thinking: str | None = None
     # The provider's own word. Omitted: its word for a good ending.
     stop: str | None = None
     status: int = 200
+    # At OpenAI's stand-in, for a prompt that is longer than the others.
+    cache_read: int = CACHE_READ
+    cache_write: int = 0
     # Whether Gemini reports a read from its cache.
     is_cached: bool = True
     # A stream reports an error, or just stops, after this many events.

@@ -6,12 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from openai.types.chat import CompletionCreateParams
-from openai.types.responses import ResponseCreateParams
-
-from . import bedrock, claude, gemini
+from . import bedrock, claude, gemini, gpt
 from .script import Answer, Call, Reply
-from .typed import check
 
 
 class StandIn(ThreadingHTTPServer):
@@ -37,9 +33,7 @@ class StandIn(ThreadingHTTPServer):
             return bedrock.reply(call, answer)
         if call.path.startswith("/v1beta/"):
             return gemini.reply(call, answer)
-        types = {"/v1/chat/completions": CompletionCreateParams, "/v1/responses": ResponseCreateParams}
-        check(call.json, types[call.path])
-        return Reply.json(200, {"choices": [], "output": []})
+        return {"/v1/chat/completions": gpt.chat, "/v1/responses": gpt.responses}[call.path](call, answer)
 
 
 class Handler(BaseHTTPRequestHandler):

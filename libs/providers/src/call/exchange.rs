@@ -63,8 +63,9 @@ impl Call<'_> {
         *request.headers_mut() = self.headers(prepared);
         observe::inject(span, request.headers_mut());
 
-        // Counting tokens is free.
-        let estimate = self.is_own_path().then(|| self.request.estimated_tokens());
+        // Counting tokens is free, and a background response is counted when it is fetched.
+        let is_paid = self.is_own_path() && !self.request.settings().is_background;
+        let estimate = is_paid.then(|| self.request.estimated_tokens());
         let reply = permit.send(request, estimate.unwrap_or(0)).await?;
         let streams =
             self.is_own_path() && self.request.streams() && reply.head.status.is_success();
@@ -142,13 +143,11 @@ impl Call<'_> {
 
     /// `None` where the provider speaks the app's dialect.
     fn encoder(&self, prepared: &Prepared<'_>) -> Option<Encoder> {
-        let dialect = self
-            .request
-            .endpoint
-            .conversation()
-            .filter(|_| prepared.is_translated())?;
+        let app = self.request.endpoint.conversation();
+        let source = prepared.endpoint.conversation();
+        let (app, source) = app.zip(source).filter(|_| prepared.is_translated())?;
         let reports_usage = self.request.settings().reports_usage;
-        Some(Encoder::new(dialect, self.target.model(), reports_usage))
+        Some(Encoder::new(app, self.target.model(), reports_usage).after(source, &prepared.notes))
     }
 }
 

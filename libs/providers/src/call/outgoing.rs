@@ -45,7 +45,7 @@ impl Outgoing {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn prepare(&self) -> Result<Prepared<'a>, ApiError> {
+    pub fn prepare(&self) -> Result<Prepared<'a>, ApiError> {
         let Self {
             target,
             request,
@@ -59,7 +59,7 @@ impl<'a> Call<'a> {
                 "the vectors of {target} would not match the first target's"
             ));
         }
-        if upstream.speaks(request.endpoint) {
+        if target.speaks(request.endpoint) {
             // A query can hold a credential, so it goes only where the caller's own may.
             let query = request.query.as_deref();
             let query = query.filter(|&query| self.caller.is_some() || query == "beta=true");
@@ -71,16 +71,25 @@ impl<'a> Call<'a> {
                 notes: Notes::default(),
             });
         }
-        let is_chat = path == chat::ENDPOINT.path();
-        let Some(writer) = upstream.api().writer().filter(|_| is_chat) else {
-            return unfit(format!(
-                "`model` leads to {target}, which can't serve {path}"
-            ));
+        self.translate()
+    }
+
+    /// In the first other dialect that the target takes.
+    pub(super) fn translate(&self) -> Result<Prepared<'a>, ApiError> {
+        let (target, request, upstream) = (self.target, self.request, self.upstream());
+        let is_conversation = self.is_own_path() && request.endpoint.conversation().is_some();
+        let writer = upstream.api().writers().iter().find(|it| {
+            let endpoint = it.endpoint(request.streams());
+            is_conversation && endpoint != request.endpoint && !target.refuses_route(endpoint)
+        });
+        let Some(writer) = writer else {
+            let message = format!("`model` leads to {target}, which can't serve {}", self.path);
+            return Err(ApiError::invalid(message).with_param("model"));
         };
-        let has_cache = Support::of(target).is_some();
-        let translated = cachecar_wire::translate(request, writer, target.model(), has_cache)?;
+        let recipient = target.recipient(Support::of(target).is_some());
+        let translated = cachecar_wire::translate(request, *writer, recipient)?;
         Ok(Prepared {
-            uri: upstream.uri(&translated.path, translated.query)?,
+            uri: upstream.native_uri(&translated.path, translated.query, target.model())?,
             body: Cow::Owned(translated.body),
             endpoint: translated.endpoint,
             headers: translated.headers,
@@ -101,10 +110,11 @@ impl<'a> Call<'a> {
 
         if !prepared.is_translated() {
             request.set_model(target.model(), &mut edits);
+            cachecar_wire::shorten_ids(request, &mut edits);
+            cachecar_wire::remove_foreign_thinking(request, &mut edits);
         }
         if prepared.endpoint == chat::ENDPOINT {
             let fields = prepared.body.root();
-            chat::shorten_ids(fields, &mut edits);
             let lacks_usage = request.streams() && !request.settings().reports_usage;
             if lacks_usage
                 && !is_refused(Addition::Usage)

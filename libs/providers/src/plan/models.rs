@@ -1,6 +1,7 @@
 //! Which models have a prompt cache, and from what length, and on what terms.
 
 use cachecar_crds::spec::providers::{PromptCacheModel, ProviderType};
+use cachecar_crds::value::matches_pattern as matches;
 use cachecar_wire::{BYTES_PER_TOKEN, Endpoint, responses};
 
 use super::terms::Terms;
@@ -127,19 +128,6 @@ impl Support {
         let long = terms.long.filter(|_| has_long_life);
         Some(Terms { long, ..terms })
     }
-}
-
-/// Whether `text` fits a pattern in which each `*` stands for any text.
-fn matches(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text
-        .strip_prefix(start)
-        .and_then(|text| text.strip_suffix(end));
-    let after = |text, piece| Some(str::split_once(text, piece)?.1);
-    inner.is_some_and(|inner| middle.split('*').try_fold(inner, after).is_some())
 }
 
 #[cfg(test)]

@@ -29,7 +29,9 @@ impl Models {
     pub fn configure(&mut self, spec: &CacheConfigSpec) {
         let targets = spec.models.iter().flat_map(|model| &model.targets);
         let priced = spec.prices.iter().map(|price| &price.model);
-        let names = targets.map(|target| &target.model).chain(priced);
+        let names = targets
+            .filter_map(|target| target.model.as_ref())
+            .chain(priced);
         self.configured = names.map(|name| name.as_str().into()).collect();
     }
 

@@ -46,14 +46,11 @@ fn read(body: Node<'_>, content: &str, reading: &mut Reading) {
         usage = usage.or(choice.get("usage"));
     }
     PROMPT_AND_COMPLETION.read(usage, reading);
-    let mut sources = ["citations", "search_results", "search_info", "web_search"].into_iter();
-    if sources.any(|name| body.get(name).is_some_and(|it| !it.is_empty())) {
-        reading.push(Piece::Hosted);
-    }
+    reading.sources(body);
 }
 
 fn finish(word: &str, choice: Node<'_>) -> Finish {
-    match word {
+    match &*word.to_ascii_lowercase() {
         "stop" | "tool_calls" | "function_call" => Finish::Stop,
         // Together's, Text Generation Inference's, and Anthropic's by way of a proxy.
         "eos" | "eos_token" | "stop_sequence" | "end_turn" | "tool_use" => Finish::Stop,

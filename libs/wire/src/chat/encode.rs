@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::call_id::CallId;
 use crate::encode::{Draft, Step, Written, with, without};
+use crate::thought::is_labelled;
 use crate::usage::PROMPT_AND_COMPLETION;
 use crate::{Finish, PartKind};
 
@@ -23,6 +23,10 @@ pub fn completion(draft: &Draft) -> Value {
                 .concat()
                 .into();
         }
+        let details: Vec<_> = texts.iter().filter_map(|it| detail(draft, it)).collect();
+        if !details.is_empty() {
+            message["reasoning_details"] = details.into();
+        }
         if !calls.is_empty() {
             message["tool_calls"] = calls.iter().map(|it| call(draft, it)).collect();
         } else if message["content"].is_null() {
@@ -38,13 +42,13 @@ pub fn completion(draft: &Draft) -> Value {
 pub fn chunks(draft: &Draft, step: Step<'_>) -> Vec<Value> {
     let chunk = |choices| envelope(draft, "chat.completion.chunk", choices);
     let (block, mut delta) = match step {
+        Step::Close(place) if let Some(detail) = detail(draft, &draft.blocks[place]) => {
+            (&draft.blocks[place], json!({"reasoning_details": [detail]}))
+        }
         Step::Begin | Step::Close(_) => return Vec::new(),
         Step::End => {
             let last = |index| {
-                let role = draft
-                    .blocks_of(index)
-                    .next()
-                    .is_none()
+                let role = (!draft.blocks_of(index).any(has_been_told))
                     .then(|| json!({"role": "assistant"}));
                 let choice = json!({"index": index, "delta": role.unwrap_or(json!({}))});
                 chunk(vec![finished(draft, index, choice)])
@@ -82,15 +86,27 @@ pub fn chunks(draft: &Draft, step: Step<'_>) -> Vec<Value> {
         }
     };
     let index = block.part.choice;
-    if matches!(step, Step::Open(_)) && draft.blocks_of(index).count() == 1 {
+    let says_something = delta != json!({});
+    let begins_block = match step {
+        Step::Delta(_, text) => !block.part.kind.is_call() && text.len() == block.text.len(),
+        _ => block.text.is_empty(),
+    };
+    let mut others = draft
+        .blocks_of(index)
+        .filter(|it| it.position != block.position);
+    if begins_block && !others.any(has_been_told) {
         delta["role"] = "assistant".into();
     }
-    let says_something = delta != json!({});
     let choice = json!({"index": index, "delta": delta, "finish_reason": null});
     says_something
         .then(|| chunk(vec![choice]))
         .into_iter()
         .collect()
+}
+
+fn has_been_told(block: &Written) -> bool {
+    let has_text = member(block).is_some() && !block.text.is_empty();
+    has_text || block.part.kind.is_call() || is_labelled(&block.signature)
 }
 
 fn choices(draft: &Draft) -> impl Iterator<Item = u32> {
@@ -123,6 +139,17 @@ fn member(block: &Written) -> Option<&'static str> {
     }
 }
 
+/// Thinking that its provider wants back, in the form that OpenRouter made common.
+fn detail(draft: &Draft, block: &Written) -> Option<Value> {
+    let earlier = draft
+        .blocks_of(block.part.choice)
+        .filter(|it| it.position < block.position);
+    is_labelled(&block.signature).then(|| {
+        let index = earlier.filter(|it| is_labelled(&it.signature)).count();
+        json!({"type": "reasoning.text", "index": index, "text": block.text, "signature": block.signature})
+    })
+}
+
 fn call_members(block: &Written) -> [&'static str; 2] {
     match block.part.kind {
         PartKind::FreeCall => ["custom", "input"],
@@ -132,7 +159,7 @@ fn call_members(block: &Written) -> [&'static str; 2] {
 
 fn call(draft: &Draft, block: &Written) -> Value {
     let [holder, input] = call_members(block);
-    let id = CallId::write(&block.call_id(draft), &block.signature);
+    let id = block.signed_call_id(draft);
     let call = json!({"id": id, "type": holder, holder: {"name": block.name, input: block.text}});
     with(&block.native, call)
 }

@@ -27,6 +27,14 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
             "response_format" => settings.format = Format::of_type(value, value.get("json_schema")),
             // OpenRouter's and LiteLLM's.
             "models" | "fallbacks" => settings.fallbacks = set,
+            "providerOptions" => {
+                settings.fallbacks = settings.fallbacks.or(value.at(&["gateway", "models"]))
+            }
+            // vLLM's and llama.cpp's.
+            "guided_json" | "json_schema" => settings.format = Format::AnyJson(value),
+            "structured_outputs" if value.get("json").is_some() || value.flag("json_object") => {
+                settings.format = Format::AnyJson(value);
+            }
             "stream_options" => settings.reports_usage = value.flag("include_usage"),
             "stop" => settings.stop = set,
             "reasoning_effort" => settings.effort = set,
@@ -34,7 +42,9 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
             "user" => settings.user = settings.user.or(set),
             "frequency_penalty" => settings.frequency_penalty = set,
             "presence_penalty" => settings.presence_penalty = set,
-            "parallel_tool_calls" => settings.parallel_calls = set,
+            "parallel_tool_calls" => {
+                settings.single_call = set.filter(|it| it.as_bool() == Some(false))
+            }
             "cached_content" => settings.cached_content = set,
             "cache_control" => settings.mark = mark_of(fields),
             _ => {}
@@ -49,11 +59,9 @@ pub fn reliance(fields: Node<'_>, model: &str) -> Option<Reliance> {
         None => reliance::of_content(message),
     };
     // Providers keep adding tools of their own, so a type that is not listed counts as one.
-    let is_hosted = |tool: Node<'_>| {
-        !matches!(
-            tool.text("type").as_deref(),
-            None | Some("function" | "custom")
-        )
+    let is_hosted = |tool: Node<'_>| match tool.text("type") {
+        Some(kind) => !matches!(&*kind, "function" | "custom"),
+        None => tool.get("function").is_none(),
     };
     let of_member = |name: &str, value: Node<'_>| match name {
         "messages" => value.items().filter_map(of_message).max(),
@@ -74,6 +82,11 @@ pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
         turn(&mut prompt, message);
     }
     for tool in prompt.items(fields, "tools") {
+        if let Some(custom) = tool.get("custom") {
+            let grammar = ["format", "grammar", "definition"];
+            prompt.tools.push(Tool::free(tool, custom, &grammar));
+            continue;
+        }
         let function = function_of(&mut prompt, tool, &["type", "function"]);
         if let Some(function) = function {
             prompt.account(function, &["name", "description", "parameters", "strict"]);
@@ -95,7 +108,14 @@ fn turn<'a>(prompt: &mut Prompt<'a>, message: Node<'a>) {
         Some("user") => (Role::User, &["role", "content"]),
         Some("assistant") => (
             Role::Assistant,
-            &["role", "content", "tool_calls", "refusal", "parsed"],
+            &[
+                "role",
+                "content",
+                "tool_calls",
+                "refusal",
+                "parsed",
+                "reasoning_details",
+            ],
         ),
         Some("tool") => (Role::Tool, &["role", "content", "tool_call_id", "name"]),
         _ => {
@@ -111,6 +131,13 @@ fn turn<'a>(prompt: &mut Prompt<'a>, message: Node<'a>) {
         let result = Block::new(message, id.map(|id| Content::Result { id, blocks }));
         blocks = vec![Block { mark, ..result }];
     }
+    let signed = message
+        .list("reasoning_details")
+        .filter(|it| it.get("signature").is_some());
+    blocks.splice(
+        ..0,
+        signed.map(|it| Block::new(it, Some(Content::Thinking))),
+    );
     if message.get("refusal").is_some_and(|it| !it.is_empty()) {
         blocks.push(Block::new(
             message,
@@ -133,6 +160,8 @@ fn part<'a>(prompt: &mut Prompt<'a>, part: Node<'a>, role: Role) -> Option<Conte
             prompt.account(part, &["type", "text"]);
             return prompt.string(part, "text").map(Content::Text);
         }
+        // Mistral's.
+        ("thinking", _) => return Some(Content::Thinking),
         ("refusal", _) => {
             prompt.account(part, &["type", "refusal"]);
             return prompt.string(part, "refusal").map(Content::Text);
@@ -146,7 +175,9 @@ fn part<'a>(prompt: &mut Prompt<'a>, part: Node<'a>, role: Role) -> Option<Conte
     let inner = part.get(&kind)?;
     prompt.account(part, known);
     prompt.account(inner, inner_known);
-    prompt.string(inner, url).map(|url| Content::Media { url })
+    prompt
+        .string(inner, url)
+        .map(|source| Content::Media { source })
 }
 
 fn call<'a>(prompt: &mut Prompt<'a>, call: Node<'a>) -> Option<Content<'a>> {
@@ -155,27 +186,28 @@ fn call<'a>(prompt: &mut Prompt<'a>, call: Node<'a>) -> Option<Content<'a>> {
         call,
         &["id", "type", "function", "index", "extra_content"],
     )?;
-    prompt.account(function, &["name", "arguments", "parsed_arguments"]);
+    prompt.account(
+        function,
+        &["name", "arguments", "parsed_arguments", "input"],
+    );
+    let is_free = call.has("type", "custom");
     Some(Content::Call {
         id: prompt.string(call, "id")?,
         name: prompt.string(function, "name")?,
-        arguments: prompt.string(function, "arguments")?,
+        namespace: None,
+        arguments: prompt.string(function, if is_free { "input" } else { "arguments" })?,
+        is_free,
         // Where Google's own OpenAI endpoint puts it.
         signature: call.at(&["extra_content", "google", "thought_signature"]),
     })
 }
 
 fn tool_choice<'a>(prompt: &mut Prompt<'a>, choice: Node<'a>) -> Option<ToolChoice<'a>> {
-    match choice.as_str().as_deref() {
-        Some("auto") => Some(ToolChoice::Auto),
-        Some("none") => Some(ToolChoice::None),
-        Some("required") => Some(ToolChoice::Required),
-        Some(_) => prompt.obstruct(choice, "", NO_EQUIVALENT),
-        None => {
-            let function = function_of(prompt, choice, &["type", "function"])?;
-            prompt.string(function, "name").map(ToolChoice::Named)
-        }
+    if choice.kind() == Kind::String {
+        return prompt.choice_by_word(choice);
     }
+    let function = function_of(prompt, choice, &["type", "function"])?;
+    prompt.string(function, "name").map(ToolChoice::Named)
 }
 
 /// The `function` of a tool, a tool call or a tool choice.
@@ -189,7 +221,8 @@ fn function_of<'a>(
             prompt.account(holder, known);
             Some(function)
         }
+        (Some("custom"), None) if let Some(custom) = holder.get("custom") => Some(custom),
         (None | Some("function"), None) => prompt.obstruct(holder, "function", "it is missing"),
-        _ => prompt.obstruct(holder, "type", "only functions can be"),
+        _ => prompt.obstruct(holder, "type", "only tools that the app defines can be"),
     }
 }

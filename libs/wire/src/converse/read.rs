@@ -74,6 +74,8 @@ fn block<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
             id: prompt.string(inner, "toolUseId")?,
             name: prompt.string(inner, "name")?,
             arguments: inner.get("input")?,
+            namespace: None,
+            is_free: false,
             signature: None,
         },
         "toolResult" => Content::Result {

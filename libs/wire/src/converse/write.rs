@@ -4,11 +4,10 @@ use cachecar_core::ApiError;
 use cachecar_core::json::Node;
 
 use super::{Converse, ENDPOINT, STREAM};
-use crate::call_id::CallId;
 use crate::doc::{Doc, object};
-use crate::prompt::{NO_EQUIVALENT, Obstacle, ToolChoice};
-use crate::translate::{self, Media, Script, join, refuse};
-use crate::{Block, Content, Endpoint, Notes, Turn, Writer};
+use crate::prompt::Obstacle;
+use crate::translate::{Choice, Item, Media, Said, Script, refuse, schema};
+use crate::{Endpoint, Notes, Writer};
 
 impl Writer for Converse {
     fn title(&self) -> &'static str {
@@ -42,33 +41,34 @@ impl Writer for Converse {
         mut script: Script<'a>,
         notes: &mut Notes,
     ) -> Result<Doc<'a>, Obstacle<'a>> {
-        if let Some(setting) = script.single_call() {
-            return refuse(setting, "", NO_EQUIVALENT);
-        }
-        script.leave_out_sampling(notes)?;
+        script.leave_out_seed_and_penalties(notes)?;
         notes.leave_out(script.settings.user);
+        script.ask_for_json_in_words();
+        let tools = tool_config(&script);
+        if tools.is_none() {
+            script.tell_calls_as_text();
+        }
+        script.alternate();
         let inference = object! {
             "maxTokens": script.settings.limit(),
-            "temperature": script.temperature_to_one()?,
+            "temperature": script.temperature_to_one(),
             "topP": script.settings.top_p,
-            "stopSequences": script.stop(),
+            "stopSequences": script.visible_stops(notes),
         };
-        let output = object! {"textFormat": script.schema()?.map(format), "effort": script.effort_from_low()?};
-        let tools = tool_config(&script)?;
-
-        let last_block = script
-            .turns
-            .last_mut()
-            .and_then(|turn| turn.blocks.last_mut());
-        if let Some(block) = last_block {
-            block.mark = block.mark.or(script.settings.mark);
+        let output = object! {"textFormat": script.schema()?.map(format), "effort": script.effort_from_low()};
+        if let Some(last) = script.lines.last_mut().and_then(|it| it.items.last_mut()) {
+            last.mark = last.mark.or(script.settings.mark);
         }
-        // Converse wants the two sides to alternate.
-        let turns = join(script.turns, |one, next| one.side() == next.side());
 
         let mut blocks = Blocks::default();
-        let messages = turns.into_iter().map(|turn| {
-            Ok(object! {"role": turn.role.side(), "content": blocks.write(turn.blocks)?})
+        let messages = script.lines.into_iter().map(|mut line| {
+            // A document needs some text in its turn.
+            if line.items.iter().any(has_document)
+                && !line.items.iter().any(|it| matches!(it.said, Said::Text(_)))
+            {
+                line.items.push(Item::text("(see the document)"));
+            }
+            Ok(object! {"role": line.role.side(), "content": blocks.write(line.items)?})
         });
         Ok(object! {
             "messages": Doc::List(messages.collect::<Result<_, _>>()?),
@@ -80,6 +80,14 @@ impl Writer for Converse {
     }
 }
 
+fn has_document(item: &Item<'_>) -> bool {
+    match &item.said {
+        Said::Media(media) => media.is_document(),
+        Said::Result { items, .. } => items.iter().any(has_document),
+        _ => false,
+    }
+}
+
 #[derive(Default)]
 struct Blocks {
     /// Each document needs a name of its own.
@@ -87,51 +95,40 @@ struct Blocks {
 }
 
 impl Blocks {
-    fn write<'a>(&mut self, blocks: Vec<Block<'a>>) -> Result<Doc<'a>, Obstacle<'a>> {
+    fn write<'a>(&mut self, items: Vec<Item<'a>>) -> Result<Doc<'a>, Obstacle<'a>> {
         let mut written = Vec::new();
-        for Block {
-            node,
-            content,
-            mark,
-        } in blocks
-        {
-            written.extend([self.content(node, content)?, cache_point(mark)]);
+        for Item { said, mark } in items {
+            written.extend([self.block(said)?, cache_point(mark)]);
         }
         Ok(Doc::List(written))
     }
 
-    fn content<'a>(
-        &mut self,
-        node: Node<'a>,
-        content: Content<'a>,
-    ) -> Result<Doc<'a>, Obstacle<'a>> {
-        let plain = |id| CallId::read(id, None).plain;
-        Ok(match content {
-            Content::Text(text) => object! {"text": text},
-            Content::Media { url } => self.media(url)?,
-            Content::Call {
-                id,
-                name,
-                arguments,
-                ..
-            } => {
-                let input = translate::arguments(arguments)?;
-                object! {"toolUse": object! {"toolUseId": plain(id), "name": name, "input": input}}
+    fn block<'a>(&mut self, said: Said<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
+        Ok(match said {
+            Said::Text(text) => object! {"text": text},
+            Said::Media(media) => self.media(media)?,
+            Said::Thought(it) => {
+                object! {"reasoningContent": object! {"reasoningText": object! {"text": it.text, "signature": it.signature}}}
             }
-            Content::Result { id, blocks } => object! {
-                "toolResult": object! {"toolUseId": plain(id), "content": self.write(blocks)?},
-            },
-            Content::Thinking | Content::Other => return refuse(node, "type", NO_EQUIVALENT),
+            Said::Call(call) => {
+                let input = call.input()?;
+                object! {"toolUse": object! {"toolUseId": call.id, "name": call.name, "input": input}}
+            }
+            Said::Result { id, items, .. } => {
+                object! {"toolResult": object! {"toolUseId": id, "content": self.write(items)?}}
+            }
         })
     }
 
-    fn media<'a>(&mut self, url: Node<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
-        let Media::Inline { mime, base64 } = Media::of(url)? else {
-            return refuse(url, "", "an image must be a data URL there");
+    fn media<'a>(&mut self, media: Media<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
+        let is_document = media.is_document();
+        let block = match media {
+            Media::Remote(url) => return refuse(url, "", "an image must be a data URL there"),
+            Media::Inline { mime, base64 } => {
+                object! {"format": mime.rsplit('/').next(), "source": object! {"bytes": base64}}
+            }
         };
-        let block =
-            object! {"format": mime.rsplit('/').next(), "source": object! {"bytes": base64}};
-        if mime.starts_with("image/") {
+        if !is_document {
             return Ok(object! {"image": block});
         }
         self.documents += 1;
@@ -145,44 +142,31 @@ fn cache_point(mark: Option<Node<'_>>) -> Doc<'_> {
 }
 
 fn format<'a>((about, schema): (Node<'a>, Node<'a>)) -> Doc<'a> {
+    let schema = schema::unbounded(schema.into()).to_bytes(0);
     let definition = object! {
-        "schema": String::from_utf8_lossy(schema.raw()),
+        "schema": String::from_utf8_lossy(&schema).into_owned(),
         "name": about.get("name"),
         "description": about.get("description"),
     };
     object! {"type": "json_schema", "structure": object! {"jsonSchema": definition}}
 }
 
-fn tool_config<'a>(script: &Script<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
-    // Converse has no way to show past calls without offering the tools again.
-    let has_history = script.turns.iter().any(Turn::has_tool_result);
-    let choice = match script.tool_choice {
-        Some(ToolChoice::None) if has_history => {
-            return refuse(
-                script.fields,
-                "tool_choice",
-                "`none` can't follow tool calls there",
-            );
-        }
-        Some(ToolChoice::None) => return Ok(Doc::Absent),
-        None | Some(ToolChoice::Auto) if script.tools.is_empty() && !has_history => {
-            return Ok(Doc::Absent);
-        }
-        _ if script.tools.is_empty() => {
-            return refuse(script.fields, "tools", "this request needs its tools there");
-        }
-        None | Some(ToolChoice::Auto) => Doc::Absent,
-        Some(ToolChoice::Required) => object! {"any": object! {}},
-        Some(ToolChoice::Named(name)) => object! {"tool": object! {"name": name}},
+/// `None` if no tool may be called, which Converse can say only by offering none.
+fn tool_config<'a>(script: &Script<'a>) -> Option<Doc<'a>> {
+    let choice = match script.choice.as_ref()? {
+        Choice::None => return None,
+        Choice::Auto => Doc::Absent,
+        Choice::Required => object! {"any": object! {}},
+        Choice::Named(name) => object! {"tool": object! {"name": name.clone()}},
     };
-    let tools = script.tools.iter().flat_map(|(function, mark)| {
+    let tools = script.tools.iter().flat_map(|offer| {
         let spec = object! {
-            "name": function.name,
-            "description": function.description,
-            "inputSchema": object! {"json": function.parameters()},
-            "strict": function.is_strict.then_some(true),
+            "name": offer.name.clone(),
+            "description": offer.description.clone(),
+            "inputSchema": object! {"json": offer.unbounded_parameters()},
+            "strict": offer.is_strict.then_some(true),
         };
-        [object! {"toolSpec": spec}, cache_point(*mark)]
+        [object! {"toolSpec": spec}, cache_point(offer.mark)]
     });
-    Ok(object! {"tools": Doc::list(tools), "toolChoice": choice})
+    Some(object! {"tools": Doc::list(tools), "toolChoice": choice})
 }

@@ -71,6 +71,8 @@ fn part<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
                 id: id(call)?,
                 name: prompt.string(call, "name")?,
                 arguments: call.get("args")?,
+                namespace: None,
+                is_free: false,
                 signature: node.get("thoughtSignature"),
             },
             (_, Some(result)) => Content::Result {

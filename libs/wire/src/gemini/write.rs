@@ -6,16 +6,15 @@ use cachecar_core::ApiError;
 use cachecar_core::json::Node;
 
 use super::{ENDPOINT, Gemini, STREAM, model_name};
-use crate::call_id::CallId;
 use crate::doc::{Doc, object};
-use crate::prompt::{NO_EQUIVALENT, Obstacle, ToolChoice};
-use crate::translate::{self, Media, Script, described, join, refuse};
-use crate::{Block, Content, Endpoint, Format, Notes, Role, Turn, Writer};
+use crate::prompt::{NO_EQUIVALENT, Obstacle};
+use crate::translate::{Choice, Item, Line, Media, Said, Script, refuse, schema};
+use crate::{Endpoint, Notes, Role, Writer};
 
 /// Gemini 3 refuses a call with no signature. Google names this one for another model's calls.
 const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
-/// Starts the ids that Gemini did not make: OpenAI's, and this gateway's own.
-const FOREIGN_ID: &str = "call_";
+/// Start the ids that Gemini did not make: OpenAI's and this gateway's own, Anthropic's, Bedrock's.
+const FOREIGN_IDS: [&str; 3] = ["call_", "toolu_", "tooluse_"];
 
 impl Writer for Gemini {
     fn title(&self) -> &'static str {
@@ -49,26 +48,29 @@ impl Writer for Gemini {
         false
     }
 
-    fn write<'a>(&self, script: Script<'a>, notes: &mut Notes) -> Result<Doc<'a>, Obstacle<'a>> {
-        if let Some(setting) = script.single_call() {
-            return refuse(setting, "", NO_EQUIVALENT);
-        }
+    fn write<'a>(
+        &self,
+        mut script: Script<'a>,
+        notes: &mut Notes,
+    ) -> Result<Doc<'a>, Obstacle<'a>> {
+        script.refuse_prefill()?;
         notes.leave_out(script.settings.user);
+        script.move_media_out_of_results();
+        // The results of parallel calls must come as one turn.
+        script.join(|one, next| one == next && one != Role::User);
         let mut early = ["gemini-1", "gemini-2"].iter();
         let is_early = early.any(|it| model_name(script.model).starts_with(it));
         let config = generation_config(&script, is_early)?;
         let tool_config = tool_config(&script);
-        let functions = script.tools.iter().map(|(it, _)| {
-            object! {"name": it.name, "description": it.description, "parametersJsonSchema": it.parameters()}
+        let functions = script.tools.iter().map(|it| {
+            object! {"name": it.name.clone(), "description": it.description.clone(), "parametersJsonSchema": it.parameters()}
         });
         let functions = object! {"functionDeclarations": Doc::list(functions).unless_empty()};
         let mut parts = Parts {
             wants_signatures: !is_early,
             calls: HashMap::new(),
         };
-        // The results of parallel calls must come as one turn.
-        let turns = join(script.turns, |one, next| one == next && one != Role::User);
-        let contents = turns.into_iter().map(|turn| parts.turn(turn));
+        let contents = script.lines.into_iter().map(|line| parts.turn(line));
         Ok(object! {
             "contents": Doc::List(contents.collect::<Result<_, _>>()?),
             "systemInstruction": object! {"parts": parts.write(script.system)?.unless_empty()}.unless_empty(),
@@ -83,74 +85,71 @@ impl Writer for Gemini {
 struct Parts<'a> {
     wants_signatures: bool,
     /// By id: each call's place in its turn, and its function. A result must name that.
-    calls: HashMap<String, (usize, Node<'a>)>,
+    calls: HashMap<String, (usize, Doc<'a>)>,
 }
 
 impl<'a> Parts<'a> {
-    fn turn(&mut self, mut turn: Turn<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
+    fn turn(&mut self, mut line: Line<'a>) -> Result<Doc<'a>, Obstacle<'a>> {
         // Without ids, results pair with calls by their order.
-        turn.blocks.sort_by_key(|block| match block.content {
-            Content::Result { id, .. } => {
-                self.calls.get(&CallId::read(id, None).plain).map(|it| it.0)
-            }
+        line.items.sort_by_key(|item| match &item.said {
+            Said::Result { id, .. } => self.calls.get(id).map(|it| it.0),
             _ => None,
         });
-        let role = if turn.role == Role::Assistant {
+        let role = if line.role == Role::Assistant {
             "model"
         } else {
             "user"
         };
-        Ok(object! {"role": role, "parts": self.write(turn.blocks)?})
+        Ok(object! {"role": role, "parts": self.write(line.items)?})
     }
 
-    fn write(&mut self, blocks: Vec<Block<'a>>) -> Result<Doc<'a>, Obstacle<'a>> {
+    fn write(&mut self, items: Vec<Item<'a>>) -> Result<Doc<'a>, Obstacle<'a>> {
         let mut calls = 0;
-        let own = |id: String| (!id.starts_with(FOREIGN_ID)).then_some(id);
-        let parts = blocks.into_iter().map(|block| {
-            Ok(match block.content {
-                Content::Text(text) => object! {"text": text},
-                Content::Media { url } => media(url)?,
-                Content::Call { id, name, arguments, signature } => {
-                    let (id, args) = (CallId::read(id, signature), translate::arguments(arguments)?);
-                    self.calls.insert(id.plain.clone(), (calls, name));
+        let own = |id: String| (!FOREIGN_IDS.iter().any(|it| id.starts_with(it))).then_some(id);
+        let parts = items.into_iter().map(|item| {
+            Ok(match item.said {
+                Said::Text(text) => object! {"text": text},
+                Said::Media(it) => media(it)?,
+                Said::Thought(_) => Doc::Absent,
+                Said::Call(call) => {
+                    let args = call.input()?;
+                    self.calls.insert(call.id.clone(), (calls, call.name.clone().into()));
                     // Of parallel calls, only the first is signed.
                     let stand_in = (self.wants_signatures && calls == 0).then_some(FOREIGN_SIGNATURE);
                     calls += 1;
                     object! {
-                        "functionCall": object! {"id": own(id.plain), "name": name, "args": args},
-                        "thoughtSignature": id.signature.map_or(stand_in.into(), Doc::from),
+                        "functionCall": object! {"id": own(call.id), "name": call.name, "args": args},
+                        "thoughtSignature": call.signature.map_or(stand_in.into(), Doc::from),
                     }
                 }
-                Content::Result { id, blocks } => {
-                    let plain = CallId::read(id, None).plain;
-                    let Some(&(_, name)) = self.calls.get(&plain) else {
-                        return refuse(id, "", "no earlier tool call has this id");
+                Said::Result { node, id, items } => {
+                    let Some((_, name)) = self.calls.get(&id).cloned() else {
+                        return refuse(node, "", "no earlier tool call has this id");
                     };
-                    let response = object! {"output": output(blocks)};
-                    object! {"functionResponse": object! {"id": own(plain), "name": name, "response": response}}
+                    let response = object! {"output": output(items)};
+                    object! {"functionResponse": object! {"id": own(id), "name": name, "response": response}}
                 }
-                Content::Thinking | Content::Other => return refuse(block.node, "type", NO_EQUIVALENT),
             })
         });
         parts.collect::<Result<_, _>>().map(Doc::List)
     }
 }
 
-fn media(url: Node<'_>) -> Result<Doc<'_>, Obstacle<'_>> {
-    match Media::of(url)? {
+fn media(media: Media<'_>) -> Result<Doc<'_>, Obstacle<'_>> {
+    match media {
         Media::Inline { mime, base64 } => {
             Ok(object! {"inlineData": object! {"mimeType": mime, "data": base64}})
         }
-        Media::Remote => match image_type(url) {
+        Media::Remote(url) => match image_type(url) {
             Some(mime) => Ok(object! {"fileData": object! {"mimeType": mime, "fileUri": url}}),
             None => refuse(url, "", "its path must end in .png, .jpg or .webp there"),
         },
     }
 }
 
-fn output(blocks: Vec<Block<'_>>) -> Doc<'_> {
-    let texts = blocks.into_iter().filter_map(|block| match block.content {
-        Content::Text(text) => Some(Doc::from(text)),
+fn output(items: Vec<Item<'_>>) -> Doc<'_> {
+    let texts = items.into_iter().filter_map(|item| match item.said {
+        Said::Text(text) => Some(text),
         _ => None,
     });
     let mut texts: Vec<_> = texts.collect();
@@ -175,10 +174,9 @@ fn generation_config<'a>(script: &Script<'a>, is_early: bool) -> Result<Doc<'a>,
     let settings = &script.settings;
     // Some models refuse any penalty, even one of zero.
     let penalty = |it: Option<Node<'a>>| it.filter(|it| it.as_f64() != Some(0.0));
-    let schema = match settings.format {
-        Format::AnyJson(_) => None,
-        _ => script.schema()?.map(|(about, it)| described(about, it)),
-    };
+    let schema = script
+        .schema()?
+        .map(|(about, it)| schema::described(about, it));
     let effort = settings.effort.map(|effort| thinking(effort, is_early));
     Ok(object! {
         "maxOutputTokens": settings.limit(),
@@ -187,9 +185,9 @@ fn generation_config<'a>(script: &Script<'a>, is_early: bool) -> Result<Doc<'a>,
         "seed": settings.seed,
         "frequencyPenalty": penalty(settings.frequency_penalty),
         "presencePenalty": penalty(settings.presence_penalty),
-        "stopSequences": script.stop(),
+        "stopSequences": Doc::list(script.stops().map(Doc::from)).unless_empty(),
         "responseMimeType": settings.wants_json().then_some("application/json"),
-        "responseJsonSchema": schema.transpose()?,
+        "responseJsonSchema": schema,
         "thinkingConfig": effort.transpose()?,
     })
 }
@@ -201,8 +199,8 @@ fn thinking(effort: Node<'_>, is_early: bool) -> Result<Doc<'_>, Obstacle<'_>> {
         Some("minimal") => ("MINIMAL", 1024),
         Some("low") => ("LOW", 1024),
         Some("medium") => ("MEDIUM", 8192),
-        Some("high") => ("HIGH", 24_576),
         Some("xhigh") if !is_early => ("XHIGH", 0),
+        Some("high" | "xhigh" | "max") => ("HIGH", 24_576),
         _ => return refuse(effort, "", NO_EQUIVALENT),
     };
     Ok(match is_early {
@@ -212,15 +210,14 @@ fn thinking(effort: Node<'_>, is_early: bool) -> Result<Doc<'_>, Obstacle<'_>> {
 }
 
 fn tool_config<'a>(script: &Script<'a>) -> Doc<'a> {
-    let is_strict = script.tools.iter().any(|(it, _)| it.is_strict);
-    let config = match script.tool_choice {
-        None | Some(ToolChoice::Auto) if is_strict => object! {"mode": "VALIDATED"},
-        None | Some(ToolChoice::Auto) => return Doc::Absent,
-        Some(ToolChoice::None) if script.tools.is_empty() => return Doc::Absent,
-        Some(ToolChoice::None) => object! {"mode": "NONE"},
-        Some(ToolChoice::Required) => object! {"mode": "ANY"},
-        Some(ToolChoice::Named(name)) => {
-            object! {"mode": "ANY", "allowedFunctionNames": Doc::list([name.into()])}
+    let is_strict = script.tools.iter().any(|it| it.is_strict);
+    let config = match &script.choice {
+        Some(Choice::Auto) if is_strict => object! {"mode": "VALIDATED"},
+        None | Some(Choice::Auto) => return Doc::Absent,
+        Some(Choice::None) => object! {"mode": "NONE"},
+        Some(Choice::Required) => object! {"mode": "ANY"},
+        Some(Choice::Named(name)) => {
+            object! {"mode": "ANY", "allowedFunctionNames": Doc::list([name.clone().into()])}
         }
     };
     object! {"functionCallingConfig": config}

@@ -89,7 +89,7 @@ fn block(node: Node<'_>, index: u64, reading: &mut Reading) -> Part {
     };
     let part = reading.part(name(index), part_kind);
     reading.push(Piece::Native(part, node.spot()));
-    if kind.ends_with("_tool_use") {
+    if kind.ends_with("_tool_use") || node.list("citations").any(cites_the_web) {
         reading.push(Piece::Hosted);
     }
     match part_kind {
@@ -108,7 +108,12 @@ fn delta(part: Part, delta: Node<'_>, reading: &mut Reading) {
     for (name, value) in delta.members().filter(|(name, _)| !name.is("type")) {
         match &*name.as_str().unwrap_or_default() {
             "signature" => reading.signature(part, value.as_str()),
-            "citation" => reading.push(Piece::Citation(part, value.spot())),
+            "citation" => {
+                reading.push(Piece::Citation(part, value.spot()));
+                if cites_the_web(value) {
+                    reading.push(Piece::Hosted);
+                }
+            }
             "text" | "thinking" | "partial_json" | "content" => reading.delta(part, Some(value)),
             other if value.kind() == Kind::String && !other.starts_with("encrypted") => {
                 let name = Name::new(0, Some(part.number.into()), other.to_owned());
@@ -117,6 +122,10 @@ fn delta(part: Part, delta: Node<'_>, reading: &mut Reading) {
             _ => reading.push(Piece::Unknown),
         }
     }
+}
+
+fn cites_the_web(citation: Node<'_>) -> bool {
+    citation.has("type", "web_search_result_location")
 }
 
 fn end(part: Part, reading: &mut Reading) {

@@ -106,11 +106,13 @@ fn block(draft: &Draft, block: &Written) -> Value {
         (Value::Object(_), _) => block.native.clone(),
         (_, PartKind::Thinking) => json!({"type": "thinking", "thinking": "", "signature": ""}),
         (_, kind) if kind.is_call() => {
-            json!({"type": "tool_use", "id": block.call_id(draft), "name": block.name, "input": {}})
+            json!({"type": "tool_use", "id": block.signed_call_id(draft), "name": block.name, "input": {}})
         }
         _ => json!({"type": "text", "text": ""}),
     };
     match text_member(block) {
+        // Arguments that were cut short have no form here.
+        "input" if !draft.is_native && !block.input().is_object() => {}
         "input" => value["input"] = block.input(),
         "content" if block.text.is_empty() => {}
         name if value.get(name).is_some() => value[name] = block.text.as_str().into(),

@@ -1,10 +1,16 @@
 //! What a Messages request says.
 
-use cachecar_core::json::Node;
+use cachecar_core::json::{Kind, Node};
 
-use crate::prompt::mark_of;
+use crate::prompt::{NO_EQUIVALENT, ToolChoice, mark_of};
 use crate::system::is_system;
 use crate::{Content, Format, Prompt, Reliance, Role, Settings, Tool, reliance};
+
+#[rustfmt::skip]
+const FIELDS: &[&str] = &[
+    "model", "messages", "system", "stream", "max_tokens", "temperature", "top_p",
+    "stop_sequences", "tools", "tool_choice", "output_config", "output_format",
+];
 
 pub fn settings(fields: Node<'_>) -> Settings<'_> {
     let format = fields
@@ -18,6 +24,10 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
         fallbacks: fields.get("models"),
         continues: fields.get("thread").is_some(),
         reports_usage: true,
+        stop: fields.get("stop_sequences").filter(|it| !it.is_empty()),
+        effort: fields.at(&["output_config", "effort"]),
+        single_call: (fields.at(&["tool_choice", "disable_parallel_tool_use"]))
+            .filter(|it| it.as_bool() == Some(true)),
         mark: mark_of(fields),
         ..Settings::default()
     }
@@ -46,19 +56,33 @@ pub fn reliance(fields: Node<'_>, model: &str) -> Option<Reliance> {
 
 pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
     let mut prompt = Prompt::new(settings(fields));
-    let tool = |tool| {
-        Tool::new(
-            tool,
-            Node::get(tool, "input_schema").map(|_| tool),
-            &["input_schema"],
-        )
-    };
-    prompt.tools.extend(fields.list("tools").map(tool));
+    prompt.account(fields, FIELDS);
+    prompt.account_member(fields, "output_config", &["format", "effort"]);
+    for tool in prompt.items(fields, "tools") {
+        let function = tool.get("input_schema").map(|_| tool);
+        if function.is_some() {
+            prompt.account(
+                tool,
+                &["type", "name", "description", "input_schema", "strict"],
+            );
+        }
+        prompt
+            .tools
+            .push(Tool::new(tool, function, &["input_schema"]));
+    }
+    prompt.tool_choice =
+        fields
+            .get("tool_choice")
+            .and_then(|choice| match choice.has("type", "tool") {
+                true => prompt.string(choice, "name").map(ToolChoice::Named),
+                false => prompt.choice_by_word(choice.get("type").unwrap_or(choice)),
+            });
     if let Some(system) = fields.get("system") {
         let blocks = prompt.blocks(fields, "system", block);
         prompt.push(Role::System, system, blocks);
     }
     for message in prompt.items(fields, "messages") {
+        prompt.account(message, &["role", "content"]);
         let role = match message.has("role", "assistant") {
             true => Role::Assistant,
             false if is_system(message) => Role::System,
@@ -67,23 +91,63 @@ pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
         let blocks = prompt.blocks(message, "content", block);
         prompt.push(role, message, blocks);
     }
+    let last = prompt.turns.last().filter(|it| it.role == Role::Assistant);
+    prompt.prefill = last.map(|it| it.node);
     prompt
 }
 
 fn block<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
-    Some(match &*node.text("type")? {
-        "text" => Content::Text(prompt.string(node, "text")?),
-        "thinking" | "redacted_thinking" => Content::Thinking,
-        "tool_use" => Content::Call {
-            id: prompt.string(node, "id")?,
-            name: prompt.string(node, "name")?,
-            arguments: node.get("input")?,
-            signature: None,
-        },
-        kind if kind.ends_with("tool_result") => Content::Result {
-            id: prompt.string(node, "tool_use_id")?,
-            blocks: prompt.blocks(node, "content", block),
-        },
+    let (known, content): (&[&str], _) = match &*node.text("type")? {
+        "text" => (
+            &["type", "text", "citations", "parsed_output"],
+            Content::Text(prompt.string(node, "text")?),
+        ),
+        "thinking" | "redacted_thinking" => return Some(Content::Thinking),
+        "image" | "document" => {
+            if node.get("citations").is_some_and(|it| it.flag("enabled")) {
+                prompt.obstruct::<()>(node, "citations", NO_EQUIVALENT);
+            }
+            (&["type", "source", "citations"], media(node)?)
+        }
+        "tool_use" => (
+            &["type", "id", "name", "input", "caller"],
+            Content::Call {
+                id: prompt.string(node, "id")?,
+                name: prompt.string(node, "name")?,
+                arguments: node.get("input")?,
+                namespace: None,
+                is_free: false,
+                signature: None,
+            },
+        ),
+        kind if kind.ends_with("tool_result") => {
+            if kind != "tool_result" {
+                prompt.obstruct::<()>(node, "type", NO_EQUIVALENT);
+            }
+            let id = prompt.string(node, "tool_use_id")?;
+            let blocks = prompt.blocks(node, "content", block);
+            (
+                &["type", "tool_use_id", "content"],
+                Content::Result { id, blocks },
+            )
+        }
         _ => return None,
-    })
+    };
+    prompt.account(node, known);
+    Some(content)
+}
+
+fn media(block: Node<'_>) -> Option<Content<'_>> {
+    let source = block.get("source")?;
+    match &*source.text("type")? {
+        "text" => source
+            .get("data")
+            .filter(|it| it.kind() == Kind::String)
+            .map(Content::Text),
+        "base64" => Some(Content::Media { source }),
+        "url" if block.has("type", "image") => Some(Content::Media {
+            source: source.get("url")?,
+        }),
+        _ => None,
+    }
 }

@@ -17,6 +17,7 @@ pub fn response(response: Node<'_>, reading: &mut Reading) {
         }
     }
     INPUT_AND_OUTPUT.read(response.get("usage"), reading);
+    reading.sources(response);
     let status = response.text("status").unwrap_or_default();
     let reason = response
         .get("incomplete_details")
@@ -168,7 +169,8 @@ fn item(node: Node<'_>, index: Option<u64>, is_done: bool, reading: &mut Reading
     let tool = kind
         .strip_suffix("_call")
         .filter(|_| part_kind == PartKind::Other);
-    if tool.is_some_and(|tool| !is_the_apps.contains(&tool)) {
+    let is_search = kind.contains("search") && !kind.starts_with("tool_search");
+    if is_search || tool.is_some_and(|tool| !is_the_apps.contains(&tool)) {
         reading.push(Piece::Hosted);
     }
     if part_kind.is_call() {

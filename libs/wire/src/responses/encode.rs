@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::encode::{Draft, Step, Written, with};
+use crate::thought::is_labelled;
 use crate::usage::INPUT_AND_OUTPUT;
 use crate::{Finish, PartKind};
 
@@ -88,7 +89,7 @@ fn envelope(draft: &Draft) -> Value {
             "created_at": draft.created, "model": draft.model,
             "status": if reason.is_some() { "incomplete" } else { "completed" },
             "error": null, "incomplete_details": reason.map(|it| json!({"reason": it})),
-            "output": [], "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
+            "store": false, "output": [], "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
             "usage": INPUT_AND_OUTPUT.write(draft.tokens),
         })
     })
@@ -114,14 +115,26 @@ fn fresh_item(draft: &Draft, block: &Written, text: &str) -> Value {
     let id = |prefix| format!("{prefix}_{}{}", draft.nonce, block.position.unwrap_or(0));
     let message = |part| json!({"id": id("msg"), "type": "message", "role": "assistant", "status": "completed", "content": [part]});
     let call = |prefix, kind, input: &str| {
-        json!({
+        let call = json!({
             "id": id(prefix), "type": kind, "status": "completed",
-            "call_id": block.call_id(draft), "name": block.name, input: text,
-        })
+            "call_id": block.signed_call_id(draft), "name": block.name, input: text,
+        });
+        with(
+            &call,
+            block
+                .namespace
+                .as_ref()
+                .map(|it| json!({"namespace": it}))
+                .into(),
+        )
     };
     match block.part.kind {
         PartKind::Thinking => {
-            json!({"id": id("rs"), "type": "reasoning", "summary": [{"type": "summary_text", "text": text}]})
+            let summary = json!([{"type": "summary_text", "text": text}]);
+            let item = json!({"id": id("rs"), "type": "reasoning", "summary": summary});
+            let signed = is_labelled(&block.signature)
+                .then(|| json!({"encrypted_content": block.signature}));
+            with(&item, signed.into())
         }
         PartKind::Call => call("fc", "function_call", "arguments"),
         PartKind::FreeCall => call("ctc", "custom_tool_call", "input"),

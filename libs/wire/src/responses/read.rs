@@ -2,8 +2,16 @@
 
 use cachecar_core::json::{Kind, Node};
 
+use crate::prompt::ToolChoice;
 use crate::system::is_system;
 use crate::{Block, Content, Format, Prompt, Reliance, Role, Settings, Tool, reliance};
+
+#[rustfmt::skip]
+const FIELDS: &[&str] = &[
+    "model", "input", "instructions", "stream", "stream_options", "max_output_tokens",
+    "temperature", "top_p", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning",
+    "store", "user", "safety_identifier",
+];
 
 pub fn settings(fields: Node<'_>) -> Settings<'_> {
     let format = fields.at(&["text", "format"]);
@@ -12,11 +20,14 @@ pub fn settings(fields: Node<'_>) -> Settings<'_> {
         temperature: fields.get("temperature"),
         top_p: fields.get("top_p"),
         format: format.map_or(Format::Text, |it| Format::of_type(it, Some(it))),
-        fallbacks: fields.get("models"),
+        fallbacks: fields.get("models").or(fields.get("fallbacks")),
         is_stored: fields.get("store").and_then(Node::as_bool) != Some(false),
         continues: earlier(fields).next().is_some(),
         is_background: fields.flag("background"),
         reports_usage: true,
+        effort: fields.at(&["reasoning", "effort"]),
+        user: fields.get("safety_identifier").or(fields.get("user")),
+        single_call: (fields.get("parallel_tool_calls")).filter(|it| it.as_bool() == Some(false)),
         ..Settings::default()
     }
 }
@@ -46,11 +57,19 @@ pub fn reliance(fields: Node<'_>, model: &str) -> Option<Reliance> {
     };
     let of_member = |name: &str, value: Node<'_>| match name {
         "input" => value.items().filter_map(of_item).max(),
+        "tools" if value.items().any(has_state) => Some(Reliance::StatefulTool),
         "tools" => value.items().any(is_hosted).then_some(Reliance::ServerTool),
         "previous_response_id" | "conversation" | "prompt" => Some(Reliance::ProviderState),
         _ => reliance::of_extension(name, value),
     };
     reliance::of_members(fields, of_member).max(reliance::of_model(model))
+}
+
+fn has_state(tool: Node<'_>) -> bool {
+    let container = tool.get("container");
+    tool.get("vector_store_ids").is_some()
+        || container
+            .is_some_and(|it| it.kind() == Kind::String || it.list("file_ids").next().is_some())
 }
 
 /// OpenAI keeps adding tools of its own, so a type that is not listed counts as one.
@@ -77,14 +96,24 @@ fn is_reference(item: Node<'_>) -> bool {
 
 pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
     let mut prompt = Prompt::new(settings(fields));
-    let tool = |tool: _| {
-        Tool::new(
-            tool,
-            Node::has(tool, "type", "function").then_some(tool),
-            &["parameters"],
-        )
-    };
-    prompt.tools.extend(fields.list("tools").map(tool));
+    prompt.account(fields, FIELDS);
+    prompt.account_member(fields, "text", &["format"]);
+    prompt.account_member(fields, "reasoning", &["effort"]);
+    for tool in prompt.items(fields, "tools") {
+        if tool.has("type", "function") {
+            prompt.account(
+                tool,
+                &["type", "name", "description", "parameters", "strict"],
+            );
+        }
+        prompt.tools.push(Tool::flat(tool));
+    }
+    prompt.tool_choice = fields.get("tool_choice").and_then(|choice| {
+        match choice.has("type", "function") || choice.has("type", "custom") {
+            true => prompt.string(choice, "name").map(ToolChoice::Named),
+            false => prompt.choice_by_word(choice),
+        }
+    });
     for (name, role) in [("instructions", Role::System), ("input", Role::User)] {
         match fields.get(name) {
             Some(text) if text.kind() == Kind::String => {
@@ -102,6 +131,7 @@ pub fn prompt(fields: Node<'_>) -> Prompt<'_> {
 fn item<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) {
     let (role, content) = match node.text("type").as_deref() {
         None | Some("message") if node.get("role").is_some() => {
+            prompt.account(node, &["type", "id", "status", "role", "content", "phase"]);
             let role = match node.has("role", "assistant") {
                 true => Role::Assistant,
                 false if is_system(node) => Role::System,
@@ -111,12 +141,11 @@ fn item<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) {
             return prompt.push(role, node, blocks);
         }
         Some("reasoning") => (Role::Assistant, Some(Content::Thinking)),
-        Some("function_call") => (Role::Assistant, call(prompt, node)),
-        Some("function_call_output") => {
-            let (id, blocks) = (
-                prompt.string(node, "call_id"),
-                prompt.blocks(node, "output", part),
-            );
+        Some("function_call" | "custom_tool_call") => (Role::Assistant, call(prompt, node)),
+        Some("function_call_output" | "custom_tool_call_output") => {
+            prompt.account(node, &["type", "id", "status", "call_id", "output"]);
+            let id = prompt.string(node, "call_id");
+            let blocks = prompt.blocks(node, "output", part);
             (Role::Tool, id.map(|id| Content::Result { id, blocks }))
         }
         // Every other item belongs to some tool's exchange.
@@ -126,19 +155,40 @@ fn item<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) {
 }
 
 fn call<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
+    #[rustfmt::skip]
+    const KNOWN: &[&str] = &[
+        "type", "id", "status", "call_id", "name", "namespace", "arguments", "parsed_arguments", "input",
+    ];
+    prompt.account(node, KNOWN);
+    let is_free = node.has("type", "custom_tool_call");
     Some(Content::Call {
         id: prompt.string(node, "call_id")?,
         name: prompt.string(node, "name")?,
-        arguments: prompt.string(node, "arguments")?,
+        namespace: node.get("namespace"),
+        arguments: prompt.string(node, if is_free { "input" } else { "arguments" })?,
+        is_free,
         signature: None,
     })
 }
 
 fn part<'a>(prompt: &mut Prompt<'a>, node: Node<'a>) -> Option<Content<'a>> {
-    match &*node.text("type")? {
-        "input_text" | "output_text" | "text" => prompt.string(node, "text").map(Content::Text),
-        "input_image" => node.get("image_url").map(|url| Content::Media { url }),
-        "input_file" => node.get("file_data").map(|url| Content::Media { url }),
-        _ => None,
-    }
+    let media = |source| Content::Media { source };
+    let (known, content): (&[&str], _) = match &*node.text("type")? {
+        "input_text" | "output_text" | "text" => (
+            &["type", "text", "annotations", "logprobs", "parsed"],
+            prompt.string(node, "text").map(Content::Text),
+        ),
+        "refusal" => (
+            &["type", "refusal"],
+            prompt.string(node, "refusal").map(Content::Text),
+        ),
+        "input_image" => (&["type", "image_url"], node.get("image_url").map(media)),
+        "input_file" => (
+            &["type", "file_data", "filename"],
+            node.get("file_data").map(media),
+        ),
+        _ => return None,
+    };
+    prompt.account(node, known);
+    content
 }

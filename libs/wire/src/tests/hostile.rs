@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Meaning, conversations, for_random_answers};
 use crate::call_id::CallId;
-use crate::{Api, Decoder, Encoder, Request, chat, converse, translate};
+use crate::{Api, Decoder, Encoder, Recipient, Request, chat, converse, translate};
 
 /// Replaces or removes one value at any depth.
 fn mutate(value: &mut Value, random: &mut Rng) {
@@ -61,7 +61,15 @@ fn a_mutated_request_becomes_json_or_is_refused_by_name() {
             let Ok(request) = Request::unchecked(chat::ENDPOINT, body.to_string()) else {
                 continue;
             };
-            if let Err(error) = translate(&request, api.writer().unwrap(), "m", true) {
+            if let Err(error) = translate(
+                &request,
+                api.writers()[0],
+                Recipient {
+                    model: "m",
+                    has_cache: true,
+                    ..Recipient::default()
+                },
+            ) {
                 assert_eq!(error.code, "untranslatable", "{error} for {body}");
                 refused += 1;
             }

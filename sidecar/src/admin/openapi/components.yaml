@@ -157,13 +157,14 @@ components:
           type: array
           items:
             type: object
-            required: [outcome, reason, message, workflow, route, key, parts, age, score]
+            required: [outcome, reason, message, workflow, route, skipped, key, parts, age, score]
             properties:
               outcome: &outcome {type: string, enum: [exact_hit, semantic_hit, miss, bypass, refused]}
               reason: *text
               message: {type: [string, "null"], description: What a refused request is told.}
               workflow: *maybe_text
               route: {type: array, items: *text}
+              skipped: {type: object, additionalProperties: *text}
               key: &maybe_key {type: [string, "null"], pattern: "^[0-9a-f]{64}$"}
               parts: *texts_by_name
               age: {type: [integer, "null"], description: "Of the entry served, in seconds."}

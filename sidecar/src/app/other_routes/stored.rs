@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cachecar_core::{ApiError, Purpose};
+use cachecar_core::{ApiError, Purpose, Tokens};
 use cachecar_wire::responses::stored::{deleted, real_id, rename_in};
 use cachecar_wire::{Answer, Body, Event, Piece, Request, responses};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
@@ -86,7 +86,10 @@ async fn count_once(
     let count = move |event: Event| {
         let (loaded, id, record) = (loaded.clone(), id.clone(), record.clone());
         async move {
-            let has_usage = event.pieces.iter().any(|it| matches!(it, Piece::Usage(_)));
+            let has_usage = event
+                .pieces
+                .iter()
+                .any(|it| matches!(it, Piece::Usage(it) if *it != Tokens::default()));
             if has_usage && Note::Uncounted.take(&loaded, &id).await {
                 loaded.providers.count(responses::DIALECT, &event, record);
             }

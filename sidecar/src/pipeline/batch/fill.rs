@@ -16,8 +16,9 @@ use super::kept::{self, Kept};
 use super::{Batch, Vectors};
 use crate::Response;
 use crate::gateway::Loaded;
+use crate::pipeline::detail::Source;
 use crate::pipeline::dispatch::{self, Sent};
-use crate::pipeline::lookup::{self, COALESCED, Miss};
+use crate::pipeline::lookup::{self, Miss};
 use crate::pipeline::storable::{Facts, NotStored};
 use crate::pipeline::{Call, Report, respond};
 
@@ -210,7 +211,7 @@ impl Filled {
             loaded.exact.put_many(fresh).instrument(span).await;
         }
         if let Some(lead) = miss.lead {
-            lead.share(self.vectors.clone().hit(call, COALESCED));
+            lead.share(self.vectors.clone().hit(call, Source::Coalesced));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use futures_util::stream;
 
 use crate::gateway::Loaded;
 use crate::pipeline::Call;
+use crate::pipeline::detail::Source;
 use crate::pipeline::lookup::Hit;
 
 /// One input's entry. Its body is `origin`, then `vector`.
@@ -91,7 +92,7 @@ impl Vectors {
     }
 
     /// Its entry has no body. It is as old as the oldest vector, and ends with the first to expire.
-    pub(super) fn hit(self, call: &Call, source: &'static str) -> Hit {
+    pub(super) fn hit(self, call: &Call, source: Source) -> Hit {
         let entries = || self.0.iter().map(|it| &*it.entry);
         let oldest = entries().min_by_key(|it| it.stored_at);
         let mut entry = oldest.expect("there is at least one vector").clone();

@@ -1,0 +1,43 @@
+//! Virtual models in an API's list of models.
+
+use bytes::Bytes;
+use cachecar_core::json::{Edits, Json, Kind};
+use serde_json::{Value, json};
+
+use crate::Api;
+
+pub fn entry(api: Api, name: &str) -> Value {
+    match api {
+        Api::Anthropic => json!({
+            "type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        }),
+        _ => json!({"id": name, "object": "model", "created": 0, "owned_by": "cachecar"}),
+    }
+}
+
+/// The list of a provider that has no models.
+pub fn empty(api: Api) -> Value {
+    match api {
+        Api::Anthropic => json!({"data": [], "has_more": false, "first_id": null, "last_id": null}),
+        _ => json!({"object": "list", "data": []}),
+    }
+}
+
+/// Adds the names that a list lacks to its last page, so that a client that pages sees each once.
+pub fn extend<'a>(api: Api, list: Bytes, names: impl Iterator<Item = &'a str>) -> Bytes {
+    let Ok(json) = Json::parse(list.clone()) else {
+        return list;
+    };
+    let Some(models) = json
+        .root()
+        .get("data")
+        .filter(|it| it.kind() == Kind::Array && !json.root().flag("has_more"))
+    else {
+        return list;
+    };
+    let mut edits = Edits::new(&json);
+    for name in names.filter(|name| !models.items().any(|it| it.has("id", name))) {
+        edits.append(models, &entry(api, name).to_string());
+    }
+    edits.into_bytes()
+}
