@@ -1,7 +1,6 @@
 //! The BERT encoder (Devlin et al., 2018), for one text at a time.
 
 use half::bf16;
-use half::vec::HalfFloatVecExt;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
@@ -68,7 +67,10 @@ impl Bert {
             let name = format!("embeddings.{name}_embeddings.weight");
             tensors.get(&name, &[rows, hidden])
         };
-        let words = Vec::from_f32_slice(&table("word", shape.vocab_size)?);
+        // Most of a multilingual model is this table, so it is never copied at full width.
+        let words = "embeddings.word_embeddings.weight";
+        let words = tensors.numbers(words, &[shape.vocab_size, hidden])?;
+        let words = words.map(bf16::from_f32).collect();
         let layers = (0..shape.num_hidden_layers).map(|number| tensors.layer(number));
         Ok(Self {
             words,
@@ -189,19 +191,27 @@ struct Tensors<'a> {
     shape: &'a Shape,
 }
 
-impl Tensors<'_> {
+impl<'a> Tensors<'a> {
     fn error(cause: impl ToString) -> ModelError {
         ModelError::file("model.safetensors", cause)
     }
 
     fn get(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, ModelError> {
+        Ok(self.numbers(name, shape)?.collect())
+    }
+
+    fn numbers(
+        &self,
+        name: &str,
+        shape: &[usize],
+    ) -> Result<impl Iterator<Item = f32> + use<'a>, ModelError> {
         let tensor = self.file.tensor(name).map_err(Self::error)?;
         if (tensor.dtype(), tensor.shape()) != (Dtype::F32, shape) {
             let found = format!("{:?} {:?}", tensor.dtype(), tensor.shape());
             return Err(Self::error(format!("{name} is {found}, not F32 {shape:?}")));
         }
         let numbers = tensor.data().as_chunks().0.iter();
-        Ok(numbers.map(|&bytes| f32::from_le_bytes(bytes)).collect())
+        Ok(numbers.map(|&bytes| f32::from_le_bytes(bytes)))
     }
 
     fn layer(&self, number: usize) -> Result<Layer, ModelError> {

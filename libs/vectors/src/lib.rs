@@ -6,7 +6,6 @@ mod bert;
 mod forest;
 mod matrix;
 mod model;
-mod wordpiece;
 
 pub use forest::Forest;
 pub use model::{Files, Model, ModelError};

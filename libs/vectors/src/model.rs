@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokenizers::{EncodeOptions, Override, Tokenizer};
 
 use crate::bert::{Bert, add};
-use crate::wordpiece::WordPiece;
 
 /// The contents of a model's files, in the order of [`Files::REQUIRED`] and [`Files::OPTIONAL`].
 #[derive(Default)]
@@ -51,7 +51,7 @@ struct Pooling {
 }
 
 pub struct Model {
-    tokenizer: WordPiece,
+    tokenizer: Tokenizer,
     bert: Bert,
     window: usize,
     /// Whether the first token stands for the text, rather than the mean of all.
@@ -85,7 +85,7 @@ impl Model {
         let bert = Bert::load(parse("config.json", config)?, weights)?;
         let positions = bert.shape.max_position_embeddings;
         Ok(Self {
-            tokenizer: WordPiece::load(without_bom(tokenizer), bert.shape.vocab_size)?,
+            tokenizer: load_tokenizer(tokenizer, bert.shape.vocab_size)?,
             window: window.max_seq_length.unwrap_or(positions).min(positions),
             pools_first: pooling.pooling_mode_cls_token,
             checksum: checksum(weights) ^ u64::from(pooling.pooling_mode_cls_token),
@@ -104,11 +104,16 @@ impl Model {
 
     /// `None` for a text that is longer than the model can see. The vector is not normalised.
     pub fn embed(&self, text: &str) -> Option<Vec<f32>> {
-        let tokens = self.tokenizer.tokens(text);
-        if tokens.len() > self.window {
+        let mut options = EncodeOptions::default();
+        (options.padding, options.truncation) = (Override::Off, Override::Off);
+        // A "[SEP]" in the text is text.
+        options.encode_special_tokens = true;
+        let encodings = self.tokenizer.encode(text, &options).wait().ok()?;
+        let tokens = encodings.first()?.ids();
+        if !(1..=self.window).contains(&tokens.len()) {
             return None;
         }
-        let rows = self.bert.encode(&tokens);
+        let rows = self.bert.encode(tokens);
         let pooled = if self.pools_first { 1 } else { tokens.len() };
         let mut sum = vec![0.0; self.dimension()];
         for row in rows.chunks(self.dimension()).take(pooled) {
@@ -116,6 +121,17 @@ impl Model {
         }
         Some(sum)
     }
+}
+
+/// `size` is how many tokens the model knows.
+fn load_tokenizer(json: &[u8], size: usize) -> Result<Tokenizer, ModelError> {
+    const FILE: &str = "tokenizer.json";
+    let tokenizer = tokenizers::from_bytes(without_bom(json));
+    let tokenizer = tokenizer.map_err(|cause| ModelError::file(FILE, cause))?;
+    if tokenizer.get_vocab_size(true) > size {
+        return Err(ModelError::file(FILE, "it has tokens that the model lacks"));
+    }
+    Ok(tokenizer)
 }
 
 fn parse<T: DeserializeOwned>(name: &'static str, json: &[u8]) -> Result<T, ModelError> {
