@@ -60,13 +60,6 @@ async fn learn(gateway: &Gateway, path: &str, shape: fn(Value) -> Value) -> usiz
     panic!("no hit at {path}");
 }
 
-async fn warm() -> (Upstreams, Gateway) {
-    let upstreams = classifier().await;
-    let gateway = Gateway::start(&upstreams.manifest(BUDGET, "", "")).await;
-    learn(&gateway, CHAT, |it| it).await;
-    (upstreams, gateway)
-}
-
 /// It has learnt under a budget that nothing could meet, so it has more records and checks.
 async fn practised() -> (Upstreams, Gateway) {
     let upstreams = classifier().await;
@@ -86,7 +79,7 @@ pub async fn hits_among(gateway: &Gateway, count: usize) -> usize {
 
 #[tokio::test]
 async fn each_partition_earns_its_own_hits_in_any_dialect_streamed_or_not() {
-    let (_upstreams, gateway) = warm().await;
+    let (_upstreams, gateway) = practised().await;
     for path in [CHAT, RESPONSES, MESSAGES] {
         assert!(learn(&gateway, path, streamed).await > 15, "{path}");
     }
@@ -136,20 +129,23 @@ async fn the_verifiers_hits_are_held_to_the_budget_too() {
 }
 
 #[tokio::test]
-async fn a_warm_partition_serves_no_look_alike() {
-    let (_upstreams, gateway) = warm().await;
-    let ask = async |text: &str| {
-        let request = instructed(CHAT, CLASSIFY, text);
-        gateway.call(CHAT, &request).await.cache().to_owned()
-    };
-    // The number keeps it from being a hit, and so it is stored.
-    assert_eq!(ask("billing block card 7 for Ann").await, "MISS");
-    for text in [
-        "billing block card 8 for Ann",
-        "billing unblock card 7 for Ann",
-        "billing block card 7 for Bob",
+async fn a_warm_partition_has_no_candidate_for_a_look_alike() {
+    let (upstreams, gateway) = practised().await;
+    // These are nearer to one another than to the rest, which all agree with them.
+    let aside = Reply::json(200, json!({"data": [{"embedding": [1, -0.3]}]}));
+    upstreams.embedder.always(move |_| aside.clone());
+    let ask = |text| gateway.post(CHAT, &instructed(CHAT, CLASSIFY, text));
+    let first = ask("block the card for Ann").header("x-cache-semantic-threshold", "0.99");
+    assert_eq!(first.seen().await.cache(), "MISS");
+    for (text, is_a_look_alike) in [
+        ("Block the card for Ann!", false),
+        ("block the card 8 for Ann", true),
+        ("unblock the card for Ann", true),
+        ("block the card for Bob", true),
     ] {
-        assert_eq!(ask(text).await, "MISS", "{text}");
+        let seen = ask(text).seen().await;
+        let has_no_candidate = seen.cache_status("detail") == "wording_matters";
+        assert_eq!(has_no_candidate, is_a_look_alike, "{text}");
     }
 }
 
