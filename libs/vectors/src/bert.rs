@@ -1,4 +1,7 @@
 //! The BERT encoder (Devlin et al., 2018), for one text at a time.
+//!
+//! It is kept in place of candle's, which takes twice as long on a short question and two thirds
+//! more memory. docs/semantic.md has the figures.
 
 use half::bf16;
 use safetensors::{Dtype, SafeTensors};
