@@ -84,7 +84,7 @@ WORKLOADS = [
 def manifest(url: str, guardrails: str) -> str:
     providers, models = [], []
     for name, route in ROUTES.items():
-        provider = {"name": name, "type": route.kind, "baseUrl": f"{url}/{name}"}
+        provider: dict[str, object] = {"name": name, "type": route.kind, "baseUrl": f"{url}/{name}"}
         provider |= {"apiKey": {"secretKeyRef": {"name": "llm", "key": "key"}}}
         providers.append(provider | ({"region": "us-east-1"} if route.kind == "bedrock" else {}))
         models.append({"name": name, "targets": [{"provider": name, "model": route.model}]})

@@ -158,7 +158,10 @@ impl<'a> Planner<'a> {
             plan.lesson = Some(lesson);
         }
         if self.target.upstream.kind() == ProviderType::OpenAi {
-            let has_key = openai::set_key(self, dialect, &prompt, minimum, edits);
+            // A lone block has no opening that is known to last, so it goes as it came.
+            let blocks: usize = prompt.turns.iter().map(|it| it.blocks.len()).sum();
+            let has_key = (plan.lesson.is_some() || prompt.tools.len() + blocks > 1)
+                && openai::set_key(self, dialect, &prompt, minimum, edits);
             if !has_key && plan.lesson.is_none() {
                 return Err(Planned::TooShort);
             }

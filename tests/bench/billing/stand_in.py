@@ -145,7 +145,7 @@ def _reply(name: str, usage: Usage) -> Json:
     match name:
         case "messages":
             cached = {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
-            counts = {"input_tokens": plain, "output_tokens": 1, **cached}
+            counts: dict[str, object] = {"input_tokens": plain, "output_tokens": 1, **cached}
             return {"type": "message", "content": [], "stop_reason": "end_turn", "usage": counts}
         case "bedrock":
             cached = {"cacheReadInputTokens": read, "cacheWriteInputTokens": written}
