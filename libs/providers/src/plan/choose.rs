@@ -94,7 +94,11 @@ fn writes(
     // The gains of writing all so far: for the long life, and by the best split between the two.
     let (mut all_long, mut split, mut long_end) = (0.0, 0.0, None);
     let mut best = (0.0, (None, None));
-    for (stop, prospect) in prospects.iter().enumerate().skip(read.map_or(0, |it| it + 1)) {
+    for (stop, prospect) in prospects
+        .iter()
+        .enumerate()
+        .skip(read.map_or(0, |it| it + 1))
+    {
         let size = (outline.stops[stop].size - start) as f32;
         start = outline.stops[stop].size;
         let chance = prospect.chance.times(trust);
