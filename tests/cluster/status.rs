@@ -58,7 +58,11 @@ async fn a_sidecar_that_refuses_its_config_or_does_not_answer_holds_enforced_bac
     let sidecar = &mut older["spec"]["initContainers"][0];
     json_patch::merge(sidecar, &running("cachecar", script, &answer));
     sidecar["securityContext"] = json!({});
+    // The injector refuses a sidecar that it did not make, but sees no update.
+    older["metadata"]["labels"] = json!({});
     team.start(older).await;
+    let label = team.kubectl("label pod/older cachecar.dev/config=default");
+    label.await.ok();
 
     let message = team.condition(CONFIG, "Enforced", "Refused").await;
     assert!(message.contains("pod older refuses the config: it does not understand `novel`"));
