@@ -1,7 +1,7 @@
 //! What must hold for each dialect, whatever bytes it is given.
 
 use cachecar_core::json::{Edits, Json};
-use cachecar_wire::{Recipient, Api, translate};
+use cachecar_wire::{Api, Recipient, translate};
 use cachecar_wire::{
     Conversation, Decoder, Encoder, Endpoint, Event, Piece, Request, Splicer, Summary, Texts,
 };
@@ -84,9 +84,16 @@ fn read_request(request: &Request) {
         dialect.prepend_system(request.fields(), "text", &mut edits);
         edits.into_json().unwrap();
     }
-    for writer in [Api::OpenAi, Api::Anthropic, Api::Bedrock, Api::Gemini].into_iter().flat_map(Api::writers)
+    let recipient = Recipient {
+        model: "m",
+        has_cache: true,
+        ..Recipient::default()
+    };
+    for writer in [Api::OpenAi, Api::Anthropic, Api::Bedrock, Api::Gemini]
+        .into_iter()
+        .flat_map(Api::writers)
     {
-        if let Err(error) = translate(request, *writer, Recipient { model: "m", has_cache: true, ..Recipient::default() }) {
+        if let Err(error) = translate(request, *writer, recipient) {
             assert!(
                 error.code == "untranslatable" || error.message.contains("nested"),
                 "{error}"
