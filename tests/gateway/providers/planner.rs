@@ -67,8 +67,9 @@ fn about(document: usize, question: usize) -> Value {
 async fn a_plan_only_adds_to_the_bytes_that_the_app_sent() {
     let (provider, gateway) = start("").await;
     let text = tokens(1100);
-    let body =
-        format!(r#"{{ "z":1.10, "model":"m", "messages": [{{"content":"\u00e9{text}"}}] }}"#);
+    let body = format!(
+        r#"{{ "z":1.10, "model":"m", "messages": [{{"content":"Read"}},{{"content":"\u00e9{text}"}}] }}"#
+    );
     let kept = body.trim_end_matches('}');
 
     gateway.post_raw(MESSAGES, body.clone()).seen().await;
@@ -266,7 +267,7 @@ async fn older_openai_models_get_a_key_that_questions_about_one_text_share() {
     let both = start("").await;
     let mut keys = Vec::new();
     for question in ["Who?", "Why?"] {
-        let request = conversation("gpt-5", &[("user", &(tokens(1100) + question))]);
+        let request = conversation("gpt-5", &[("user", &tokens(1100)), ("user", question)]);
         let body = sent(&both, CHAT, &request).await;
         keys.push(body["prompt_cache_key"].as_str().unwrap().to_owned());
         assert_eq!(body, with(request, json!({"prompt_cache_key": keys[0]})));
